@@ -1,0 +1,1 @@
+"""Train image classifiers whose class and findings agree, within a stated budget."""

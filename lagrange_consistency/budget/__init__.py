@@ -1,0 +1,1 @@
+"""Constraints, their targets and bounds, and the weights that enforce them."""

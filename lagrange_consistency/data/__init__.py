@@ -1,0 +1,1 @@
+"""From a task file to labels, splits and cached images."""

@@ -1,0 +1,66 @@
+"""What the rest of the package knows of a user's data."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from lagrange_consistency.logic.rules import Rules
+
+SPLITS = ("train", "val", "test")
+UNKNOWN = -1
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Random changes to each training image. Every amount is the largest that is drawn."""
+
+    horizontal_flip: bool = True
+    vertical_flip: bool = False
+    rotation: float = 15.0  # degrees
+    shift: float = 0.08  # share of the side
+    zoom: float = 0.1
+    brightness: float = 0.1
+    contrast: float = 0.15
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How a file becomes a uint8 array [size, size, channels]. Saved with each model."""
+
+    size: int
+    channels: int
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """A task's rows, in table order, without their pixels."""
+
+    name: str
+    rules: Rules
+    augmentation: Augmentation
+    names: list[str]  # as written in the table
+    paths: list[Path]
+    classes: np.ndarray  # int64 [N]: an index into rules.classes, or UNKNOWN
+    findings: np.ndarray  # int8 [N, K]: 1, 0 or UNKNOWN
+    groups: np.ndarray  # int64 [N]: the patient; each image is its own where the task names none
+    split: np.ndarray  # str [N]: one of SPLITS, or "" for a row that is set aside
+    declared_split: bool  # the user gave the split, so its test rows are never trained on
+    columns: pd.DataFrame  # every column of the table, as text
+
+    def rows(self, split: str) -> np.ndarray:
+        return np.flatnonzero(self.split == split)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """A cohort with its decoded images."""
+
+    cohort: Cohort
+    preprocessing: Preprocessing
+    images: np.ndarray  # uint8 [N, size, size, channels], memory-mapped
+    hashes: np.ndarray  # uint64 [N]: of each image's content
+
+    def with_split(self, split: np.ndarray) -> "Dataset":
+        return replace(self, cohort=replace(self.cohort, split=split))

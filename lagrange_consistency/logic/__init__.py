@@ -1,0 +1,1 @@
+"""Rules, and pure functions of logits that measure, penalise and repair their breaks."""

@@ -1,0 +1,1 @@
+"""Comparisons at equal budget, searches and tracking."""
