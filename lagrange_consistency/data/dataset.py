@@ -1,5 +1,6 @@
 """What the rest of the package knows of a user's data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,6 +32,17 @@ class Preprocessing:
 
     size: int
     channels: int
+    black: float = 0.0  # the range of the training images of more than 8 bits
+    white: float = 0.0
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How the raw values of one column are read."""
+
+    column: str
+    target: str  # "class", "split" or a finding
+    values: tuple[tuple[str, str, int], ...]  # raw value, meaning, number of rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +60,11 @@ class Cohort:
     split: np.ndarray  # str [N]: one of SPLITS, or "" for a row that is set aside
     declared_split: bool  # the user gave the split, so its test rows are never trained on
     columns: pd.DataFrame  # every column of the table, as text
+    places: Sequence[str] = ()  # [N]: the table and row of each image, for messages
+    readings: tuple[Reading, ...] = ()
+    notes: tuple[str, ...] = ()  # what the user should hear, such as rows left out
+    grey: bool = False
+    leave_out_duplicates: bool = False
 
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.split == split)

@@ -1,0 +1,151 @@
+"""Decoded images on disk: one memory-mapped file for each list of paths and array shape.
+
+Beside `pixels`, an index holds a stamp and a content hash for each row that is surely on disk. A row whose
+stamp differs from its file's is decoded again, which both resumes a stopped build and notices a change.
+"""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from lagrange_consistency import storage
+from lagrange_consistency.data.dataset import Preprocessing
+from lagrange_consistency.data.decoding import decode
+from lagrange_consistency.data.images import in_parallel, render, unreadable
+from lagrange_consistency.errors import InputError
+
+FORMAT = 1  # changes whenever the layout or the decoding does
+CHUNK = 32
+SAVE_SECONDS = 5
+KEEP_DAYS = 30
+
+Progress = Callable[[int, int], None]
+
+
+def cache_root() -> Path:
+    root = storage.cache_folder() / "images"
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return root
+
+
+def stamp(path: Path, *settings: float) -> int:
+    """A number that changes with the file or the settings. It is never 0, which marks an empty row."""
+    try:
+        status = path.stat()
+    except OSError:
+        return 1
+    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, *settings)) or 2
+
+
+def cached_images(
+    paths: Sequence[Path], preprocessing: Preprocessing, progress: Progress | None, places: Sequence[str] = ()
+) -> tuple[np.ndarray, np.ndarray]:
+    """Read-only images [N, size, size, channels] and their content hashes [N]."""
+    shape = (len(paths), preprocessing.size, preprocessing.size, preprocessing.channels)
+    folder = cache_root() / storage.digest(FORMAT, shape, list(map(str, paths)))
+    with FileLock(folder.with_suffix(".lock")):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        os.utime(folder)
+        stamps = np.array([stamp(path, preprocessing.black, preprocessing.white) for path in paths])
+        index = _open(folder, shape)
+        if len(rows := np.flatnonzero(index[:, 0] != stamps)):
+            _prune(folder.parent)
+            if index[rows, 0].any():
+                _detach(folder / "pixels")
+                index[rows] = 0
+                _save(folder, index)
+            if problems := _fill(folder, index, rows, stamps, paths, preprocessing, progress):
+                raise unreadable(problems, paths, places)
+        return np.memmap(folder / "pixels", np.uint8, "r", shape=shape), index[:, 1].astype(np.uint64)
+
+
+def _open(folder: Path, shape: tuple[int, ...]) -> np.ndarray:
+    """The index, int64 [N, 2]. A damaged cache starts again."""
+    pixels, size = folder / "pixels", int(np.prod(shape))
+    with suppress(OSError, ValueError):
+        if pixels.stat().st_size == size:
+            return np.fromfile(folder / "index", np.int64).reshape(shape[0], 2)
+    (folder / "index").unlink(missing_ok=True)
+    pixels.unlink(missing_ok=True)
+    if size > shutil.disk_usage(folder).free:
+        raise OSError(0, f"{size / 1e9:.1f} GB are needed, and the disk has less room")
+    pixels.touch(mode=0o600)
+    os.truncate(pixels, size)
+    return np.zeros((shape[0], 2), dtype=np.int64)
+
+
+def _detach(pixels: Path) -> None:
+    """Change a copy from here on, since another process may be training on the original."""
+    copy = pixels.with_suffix(".copy")
+    try:
+        shutil.copy(pixels, copy)
+        copy.replace(pixels)
+    finally:
+        copy.unlink(missing_ok=True)
+
+
+def _fill(
+    folder: Path,
+    index: np.ndarray,
+    rows: np.ndarray,
+    stamps: np.ndarray,
+    paths: Sequence[Path],
+    preprocessing: Preprocessing,
+    progress: Progress | None,
+) -> dict[int, str]:
+    """Decode `rows` straight to disk. Return the cause for each that cannot be read."""
+    problems: dict[int, str] = {}
+
+    def write(chunk: list[int]) -> dict[int, int]:
+        hashes = {}
+        with (folder / "pixels").open("r+b") as file:
+            for row in chunk:
+                try:
+                    picture = decode(paths[row], preprocessing.size)
+                except InputError as error:
+                    problems[row] = str(error)
+                    continue
+                image = render(picture, preprocessing)
+                file.seek(row * image.nbytes)
+                file.write(image.data)
+                hashes[row] = picture.content_hash()
+        return hashes
+
+    chunks = [rows[start : start + CHUNK].tolist() for start in range(0, len(rows), CHUNK)]
+    done, saved = len(paths) - len(rows), time.monotonic()
+    try:
+        with in_parallel(write, chunks) as results:
+            for chunk, hashes in zip(chunks, results, strict=True):
+                for row, content in hashes.items():
+                    index[row] = stamps[row], content
+                done += len(chunk)
+                if time.monotonic() - saved > SAVE_SECONDS:
+                    _save(folder, index)
+                    saved = time.monotonic()
+                if progress:
+                    progress(done, len(paths))
+    finally:
+        _save(folder, index)
+    return problems
+
+
+def _save(folder: Path, index: np.ndarray) -> None:
+    with (folder / "pixels").open("r+b") as file:
+        os.fsync(file.fileno())
+    storage.write_bytes(folder / "index", index.tobytes())
+
+
+def _prune(root: Path) -> None:
+    """Delete the caches that nobody has opened for a long time."""
+    for lock in root.glob("*.lock"):
+        folder = lock.with_suffix("")
+        with suppress(OSError, Timeout):
+            if time.time() - folder.stat().st_mtime > KEEP_DAYS * 86400:
+                with FileLock(lock, timeout=0):
+                    shutil.rmtree(folder)

@@ -1,0 +1,152 @@
+"""From a task file to a `Cohort`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from lagrange_consistency.data.dataset import SPLITS, Cohort
+from lagrange_consistency.data.labels import LEFT_OUT, read_classes, read_finding, read_split, unseen_values
+from lagrange_consistency.data.spelling import MISSING_WORDS, loose
+from lagrange_consistency.data.splits import hash_split
+from lagrange_consistency.data.table import image_paths, locate, read_table, refuse
+from lagrange_consistency.data.task import Fractions, Task, read_task
+from lagrange_consistency.errors import InputError
+
+
+def read_cohort(task_path: Path, require: Sequence[str] = SPLITS) -> Cohort:
+    """Read a task file and its tables, but no image. The splits in `require` must have rows."""
+    task = read_task(task_path)
+    table, files, split = _read_tables(task, task_path.parent)
+    classes, class_reading = read_classes(table[task.label], task)
+    readings, notes = [class_reading], []
+
+    keep = classes != LEFT_OUT
+    if not keep.all():
+        notes.append(f"Left out {(~keep).sum():,} of the rows: their class is under `leave_out`.")
+    if task.missing_images == "leave_out":
+        missing = keep & ~np.array([os.path.isfile(file) for file in files])  # noqa: PTH113
+        if missing.any():
+            first = files[missing][0]
+            notes.append(
+                f"Left out {missing.sum():,} of the rows: their image is missing, such as {first!r}."
+            )
+        keep &= ~missing
+    if not keep.any():
+        raise InputError(f"{task_path}: no row is left. {' '.join(notes)}")
+    table, files, split, classes = table[keep], files[keep], split[keep], classes[keep]
+    _check_repeats(table[task.image], files)
+
+    findings = np.empty((len(table), len(task.findings)), dtype=np.int8)
+    for index, (name, finding) in enumerate(task.findings.items()):
+        findings[:, index], reading = read_finding(table[finding.column], name, task)
+        readings.append(reading)
+        for value in unseen_values(table[finding.column], finding):
+            notes.append(
+                f"No cell of column {finding.column!r} holds {value!r}, a value of finding {name!r}."
+            )
+
+    if task.split:
+        split, reading = read_split(table[task.split])
+        readings.append(reading)
+    declared = bool(task.split) or "" not in task.table
+    ids = _group_ids(table, task)
+    groups = pd.factorize(ids if task.group else ids + "\n" + files, sort=True)[0].astype(np.int64)
+    if declared and task.group:
+        _check_groups(table[task.group], groups, split)
+    split = (
+        _complete_split(split, ids, task.split_fractions) if declared else _hash(ids, task.split_fractions)
+    )
+    _check_required(task_path, split, require, declared)
+
+    return Cohort(
+        name=task_path.stem,
+        rules=task.rules(),
+        augmentation=task.augmentation,
+        names=table[task.image].tolist(),
+        paths=list(map(Path, files)),
+        classes=classes,
+        findings=findings,
+        groups=groups,
+        split=split,
+        declared_split=declared,
+        columns=table.reset_index(drop=True),
+        places=table.index.tolist(),
+        readings=tuple(readings),
+        notes=tuple(notes),
+        grey=task.grey,
+        leave_out_duplicates=task.duplicate_images == "leave_out",
+    )
+
+
+def _read_tables(task: Task, home: Path) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """All rows, with each one's image file and the split of its table."""
+    tables, files, split = [], [], []
+    for name, file in task.table.items():
+        path = locate(home, file)
+        table = read_table(path, task.columns(), task.sheet)
+        if name:
+            table.index = f"{name} table " + table.index
+        folder = locate(home, task.image_folder) if task.image_folder else path.absolute().parent
+        files += image_paths(table[task.image], folder, task.image_suffix)
+        split += [name] * len(table)
+        tables.append(table)
+    return pd.concat(tables).fillna(""), np.array(files, dtype=object), np.array(split, dtype="U5")
+
+
+def _check_repeats(column: pd.Series, files: np.ndarray) -> None:
+    if len(repeats := np.flatnonzero(pd.Index(files).duplicated())):
+        rows = np.flatnonzero(files == files[repeats[0]])
+        cause = f"is also on {column.index[rows[0]]}; give each image one row"
+        refuse(column, np.arange(len(files)) == rows[1], cause)
+
+
+def _group_ids(table: pd.DataFrame, task: Task) -> np.ndarray:
+    """Each row's patient, or else its image's name, in a spelling that saving the table again keeps."""
+    if not task.group:
+        names = table[task.image].str.replace("\\", "/", regex=False).str.removeprefix("./")
+        return names.to_numpy(dtype=object)
+    column = table[task.group]
+    positions, values = pd.factorize(column)
+    ids = np.array([loose(value) for value in values.tolist()], dtype=object)[positions]
+    missing = pd.Index(ids).isin(
+        ["", *MISSING_WORDS, *(w for w in map(loose, task.unknown) if not w.isdigit())]
+    )
+    refuse(column, missing, "names no group; every row needs one")
+    refuse(column, column.str.fullmatch(r"\d[.,]\d+E\+\d+"), "is an id that a spreadsheet has rounded")
+    return ids
+
+
+def _check_groups(column: pd.Series, groups: np.ndarray, split: np.ndarray) -> None:
+    first = np.unique(groups, return_index=True)[1][groups]
+    if (strays := split != split[first]).any():
+        row = strays.argmax()
+        other = f"{split[first[row]]} on {column.index[first[row]]}"
+        refuse(column, strays, f"is in two splits: {split[row]} here and {other}")
+
+
+def _hash(ids: np.ndarray, fractions: Fractions | None) -> np.ndarray:
+    shares = fractions or Fractions()
+    return hash_split(ids, (shares.train, shares.val, shares.test))
+
+
+def _complete_split(split: np.ndarray, ids: np.ndarray, fractions: Fractions | None) -> np.ndarray:
+    """With `split_fractions`, the splits that the user's table lacks are drawn from its training groups."""
+    if fractions is None:
+        return split
+    lacking = [name for name in SPLITS[1:] if name not in split]
+    if not lacking:
+        raise InputError("`split_fractions` has no effect, since the table gives every split; remove it")
+    shares = [getattr(fractions, name) * (name in ["train", *lacking]) for name in SPLITS]
+    return np.where(split == "train", hash_split(ids, shares), split)
+
+
+def _check_required(task_path: Path, split: np.ndarray, require: Sequence[str], declared: bool) -> None:
+    for name in require:
+        if name not in split:
+            hint = "there are too few groups for it: use --folds, or change `split_fractions`"
+            if declared:
+                hint = "add some" if name == "train" else "set `split_fractions` to draw it from train"
+            raise InputError(f"{task_path}: the {name} split has no rows; {hint}")

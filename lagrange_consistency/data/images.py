@@ -1,0 +1,94 @@
+"""From image files to the square uint8 arrays that a model sees."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image
+
+from lagrange_consistency.data.dataset import Preprocessing
+from lagrange_consistency.data.decoding import Picture, decode, to_bytes
+from lagrange_consistency.data.search import find_images
+from lagrange_consistency.errors import InputError
+
+__all__ = ["find_images", "read_images"]
+
+LISTED = 20  # unreadable files that one message names
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def read_images(paths: Sequence[Path], preprocessing: Preprocessing) -> np.ndarray:
+    """uint8 [N, size, size, channels], exactly as training saw them."""
+    size = preprocessing.size
+    images = np.empty((len(paths), size, size, preprocessing.channels), dtype=np.uint8)
+    problems = {}
+
+    def read(row: int) -> None:
+        try:
+            images[row] = render(decode(Path(paths[row]), size), preprocessing)
+        except InputError as error:
+            problems[row] = str(error)
+
+    with in_parallel(read, range(len(paths))) as results:
+        list(results)
+    if problems:
+        raise unreadable(problems, paths)
+    return images
+
+
+def levels(picture: Picture) -> tuple[float, float]:
+    """The black and white that hold all of a deep picture. For integers, white is that of its bit depth."""
+    low, high = picture.pixels.min().item(), picture.pixels.max().item()
+    if isinstance(high, int):
+        high = 2 ** max(high, 255).bit_length() - 1
+    return float(min(low, 0)), float(high)
+
+
+def render(picture: Picture, preprocessing: Preprocessing) -> np.ndarray:
+    """uint8 [size, size, channels]: the whole picture, centred on black."""
+    pixels, size = picture.pixels, preprocessing.size
+    if pixels.dtype != np.uint8:
+        black, white = levels(picture)
+        pixels = to_bytes(pixels, min(black, preprocessing.black), max(white, preprocessing.white))
+    image = Image.fromarray(255 - pixels if picture.inverted else pixels)
+    if preprocessing.channels == 1:
+        image = image.convert("L")
+    height, width = (max(1, round(side * size / max(picture.shape))) for side in picture.shape)
+    image = image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3)
+    square = np.zeros((size, size, preprocessing.channels), dtype=np.uint8)
+    top, left = (size - height) // 2, (size - width) // 2
+    square[top : top + height, left : left + width] = np.atleast_3d(np.asarray(image))
+    return square
+
+
+@contextmanager
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Iterator[Result]]:
+    """The results in order, from threads. Leaving the block drops the work that has not started."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL|pydicom")  # remarks on metadata, once for each file
+        pool = ThreadPoolExecutor(min(cores, 16))
+        try:
+            yield pool.map(work, items)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def unreadable(problems: Mapping[int, str], paths: Sequence[Path], places: Sequence[str] = ()) -> InputError:
+    """One error for all the rows that have a problem. Missing files come last, as there may be many."""
+    rows = sorted(problems, key=lambda row: (problems[row] == "missing", row))
+    shown = [row for row in rows[:LISTED] if problems[row] != "missing" or len(rows) <= LISTED]
+    shown = shown if len(shown) == len(rows) else rows[: len(shown) + 3]
+    listed = "; ".join(
+        f"{str(paths[row])!r} ({f'{places[row]}: ' if places else ''}{problems[row]})" for row in shown
+    )
+    more = f"; and {len(rows) - len(shown):,} more" if len(shown) < len(rows) else ""
+    if places and "missing" in problems.values():
+        more += ". Check `image_folder`, or set `missing_images: leave_out`"
+    return InputError(f"{len(rows):,} of {len(paths):,} images cannot be read: {listed}{more}")

@@ -1,0 +1,25 @@
+"""When two spellings mean the same."""
+
+import re
+import unicodedata
+
+SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validate", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+BINARY_WORDS = {
+    **dict.fromkeys(["1", "yes", "y", "true", "t", "present"], 1),
+    **dict.fromkeys(["0", "no", "n", "false", "f", "absent"], 0),
+}
+MISSING_WORDS = ("na", "n/a", "#n/a", "nan", "<na>", "null", "?")
+
+_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,30})(?:\.0+|,00?)?")
+
+
+def loose(text: str) -> str:
+    """`text` without what people vary: letter case, spaces or underscores, and 1.0 or 01 for 1."""
+    text = unicodedata.normalize("NFKC", text).casefold().replace("\N{MINUS SIGN}", "-")
+    text = " ".join(text.replace("_", " ").split()) or text
+    number = _WHOLE_NUMBER.fullmatch(text)
+    return str(int(number[1])) if number else text

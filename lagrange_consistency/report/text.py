@@ -1,0 +1,19 @@
+"""Users' names in the terminal."""
+
+import unicodedata
+
+from rich.text import Text
+
+_REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
+
+
+def plain(text: object) -> Text:
+    """`text` as it is written: markup has no effect, and control characters show as escapes."""
+    return Text("".join(ascii(char)[1:-1] if _is_control(char) else char for char in str(text)))
+
+
+def _is_control(char: str) -> bool:
+    return (
+        unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp")
+        or unicodedata.bidirectional(char) in _REORDERING
+    )
