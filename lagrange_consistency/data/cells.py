@@ -6,14 +6,14 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from lagrange_consistency.data.spelling import loose
 from lagrange_consistency.errors import InputError, suggest
@@ -38,7 +38,7 @@ def read_cells(path: Path, sheet: str, score: Score) -> Rows:
             raise InputError("save the table as xlsx or CSV")
         _limit(size=path.stat().st_size)
         if suffix in (".xlsx", ".xlsm"):
-            return _workbook(path, sheet)
+            return _workbook(path, sheet, score)
         if suffix in (".parquet", ".pq"):
             return _parquet(path)
         return _delimited(path, score)
@@ -77,34 +77,50 @@ def _delimited(path: Path, score: Score) -> Rows:
             head = csv.reader(io.StringIO(start, newline=""), delimiter=delimiter, skipinitialspace=True)
             return max(map(score, islice(head, HEADER_ROWS)), default=(0, 0))
 
-        file.seek(0)
-        text = (line.rstrip(" \r\n") + "\n" for line in file)
-        return _parse(csv.reader(text, delimiter=max(",;\t|", key=best_header), skipinitialspace=True))
+        return _parse(file, max(",;\t|", key=best_header))
 
 
-def _parse(reader: Iterable[list[str]]) -> Rows:
+def _parse(file: TextIO, delimiter: str, strict: bool = False) -> Rows:
+    file.seek(0)
+    lines = (line.rstrip(" \r\n") + "\n" for line in file)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     rows: Rows = []
     try:
         rows.extend(reader)
     except csv.Error as error:
         raise InputError(f"row {len(rows) + 1} has a quote that is not closed, or a huge cell") from error
+    if reader.line_num > len(rows) and not strict:  # a cell spans lines: a stray quote may have eaten rows
+        return _parse(file, delimiter, strict=True)
     _limit(rows=len(rows), columns=max(map(len, rows), default=0))
     return rows
 
 
-def _workbook(path: Path, sheet: str) -> Rows:
+def _workbook(path: Path, sheet: str, score: Score) -> Rows:
+    """The named sheet, or else the only one with the most of the wanted columns."""
     _limit_workbook(path)
+    best: dict[str, Rows] = {}
+    most = 0
     with CalamineWorkbook.from_path(path) as book:
-        names = book.sheet_names
-        if sheet:
-            names = [name for name in names if loose(name) == loose(sheet)]
-            if not names:
-                raise InputError(f"there is no sheet {sheet!r}; {suggest(sheet, book.sheet_names)}")
-        filled = [found for found in map(book.get_sheet_by_name, names) if found.height]
-        if len(filled) > 1:
-            choices = ", ".join(repr(found.name) for found in filled)
-            raise InputError(f"the workbook has several sheets ({choices}); name one with `sheet:`")
-        return [list(map(_text, row)) for found in filled for row in found.to_python(skip_empty_area=False)]
+        names = [name for name in book.sheet_names if not sheet or loose(name) == loose(sheet)]
+        if not names:
+            raise InputError(f"there is no sheet {sheet!r}; {suggest(sheet, book.sheet_names)}")
+        for name in names:
+            rows = _sheet(book.get_sheet_by_name(name, load_merged_cells=True))
+            wanted, filled = max(map(score, rows[:HEADER_ROWS]), default=(0, 0))
+            if filled and wanted >= most:
+                best, most = (best if wanted == most else {}) | {name: rows}, wanted
+    if len(best) > 1:
+        raise InputError(f"several sheets could be meant ({', '.join(map(repr, best))}); name one as `sheet`")
+    return next(iter(best.values()), [])
+
+
+def _sheet(sheet: CalamineSheet) -> Rows:
+    """A cell that is merged down over several rows counts for each."""
+    rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _limit_workbook(path: Path) -> None:

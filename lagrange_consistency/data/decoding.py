@@ -102,6 +102,8 @@ def _dicom(path: Path) -> Picture:
     elif pixels.ndim == 2:
         if data.get("ModalityLUTSequence") or data.get("RescaleSlope") is not None:
             pixels = apply_modality_lut(pixels, data)
+            if all(float(data.get(key) or 0).is_integer() for key in ("RescaleSlope", "RescaleIntercept")):
+                pixels = pixels.astype(np.int32) if "PixelData" in data else pixels
         if data.get("WindowCenter") is not None and np.ravel(data.get("WindowWidth") or 0)[0] >= 1:
             with np.errstate(over="ignore"):
                 low, high = apply_windowing(np.array([-1e12, 1e12]), data)

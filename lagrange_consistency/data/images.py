@@ -18,7 +18,7 @@ from lagrange_consistency.errors import InputError
 
 __all__ = ["find_images", "read_images"]
 
-LISTED = 20  # unreadable files that one message names
+LISTED = 20  # a message names up to this many unreadable files; of more, only the first few
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -83,8 +83,7 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
 def unreadable(problems: Mapping[int, str], paths: Sequence[Path], places: Sequence[str] = ()) -> InputError:
     """One error for all the rows that have a problem. Missing files come last, as there may be many."""
     rows = sorted(problems, key=lambda row: (problems[row] == "missing", row))
-    shown = [row for row in rows[:LISTED] if problems[row] != "missing" or len(rows) <= LISTED]
-    shown = shown if len(shown) == len(rows) else rows[: len(shown) + 3]
+    shown = rows if len(rows) <= LISTED else rows[: LISTED // 4]
     listed = "; ".join(
         f"{str(paths[row])!r} ({f'{places[row]}: ' if places else ''}{problems[row]})" for row in shown
     )

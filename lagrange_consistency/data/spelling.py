@@ -14,7 +14,7 @@ BINARY_WORDS = {
 }
 MISSING_WORDS = ("na", "n/a", "#n/a", "nan", "<na>", "null", "?")
 
-_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,30})(?:\.0+|,00?)?")
+_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,30})(?:\.0+|,00?)?(?:e[+-]0+)?")
 
 
 def loose(text: str) -> str:

@@ -33,8 +33,10 @@ def read_table(path: Path, wanted: Sequence[str] = (), sheet: str = "") -> pd.Da
     header = [" ".join(cell.split()) for cell in rows[top]]
     positions = {name: _position(name, header, path) for name in wanted}
 
-    body = pd.DataFrame(rows[top + 1 :], dtype=object).fillna("")
-    body = body.reindex(columns=range(max(len(header), body.shape[1])), fill_value="").astype("string")
+    width = max(map(len, rows[top:]))
+    for row in rows[top:]:
+        row += [""] * (width - len(row))
+    body = pd.DataFrame(rows[top + 1 :], columns=range(width), dtype="string")
     body = pd.DataFrame({position: body[position].str.strip() for position in body})
     body.index = pd.Index([f"{path.name} row {number}" for number in range(top + 2, len(rows) + 1)])
     body = body[(body != "").any(axis=1)]
@@ -51,8 +53,6 @@ def read_table(path: Path, wanted: Sequence[str] = (), sheet: str = "") -> pd.Da
         own = [key for key, found in positions.items() if found == position]
         for key in own or ([name] if name and name not in columns and name not in positions else []):
             columns[key] = body[position]
-    for name in wanted:
-        refuse(columns[name].rename(name), columns[name].str.contains("\n.*[,;\t].*\n"), "has an open quote")
     return pd.DataFrame(columns)
 
 
@@ -83,7 +83,7 @@ def locate(folder: Path, name: str) -> Path:
 def image_paths(column: pd.Series, folder: Path, suffix: str = "") -> list[str]:
     """Absolute paths. Off Windows, a path with a drive goes on from its part that is named like `folder`."""
     refuse(column, column == "", "names no image")
-    refuse(column, column.str.contains(r"[\x00-\x1f]"), "has a control character or an open quote")
+    refuse(column, column.str.contains(r"[\x00-\x1f]"), "has a control character")
     root = folder.resolve()
     names = column.str.replace("\\", "/", regex=False).tolist()
     if os.name != "nt":

@@ -27,7 +27,8 @@ def _known_keys(content: Any, known: Iterable[str]) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise ValueError(f"expected `key: value` lines, with keys such as {next(iter(known))!r}")
     if unknown := [key for key in content if key not in known]:
-        raise ValueError(f"unknown key {unknown[0]!r}; {suggest(unknown[0].lower(), known)}")
+        unused = [key for key in known if key not in content]
+        raise ValueError(f"unknown key {unknown[0]!r}; {suggest(unknown[0].lower(), unused or known)}")
     return {key: value for key, value in content.items() if value is not None}
 
 

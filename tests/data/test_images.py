@@ -1,0 +1,139 @@
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from lagrange_consistency.data.dataset import Preprocessing
+from lagrange_consistency.data.decoding import Picture, decode
+from lagrange_consistency.data.images import find_images, read_images, render
+
+RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
+GREY, COLOUR = Preprocessing(16, 1), Preprocessing(16, 3)
+
+
+def grey(path, preprocessing=GREY):
+    return read_images([path], preprocessing)[0, ..., 0]
+
+
+def save(path, pixels, **options):
+    Image.fromarray(pixels).save(path, **options)
+    return path
+
+
+def dicom(path, pixels, kind="MONOCHROME2", bits=12, **tags):
+    data = pydicom.Dataset()
+    data.SOPClassUID, data.SOPInstanceUID = pydicom.uid.SecondaryCaptureImageStorage, "1.2.3"
+    data.set_pixel_data(pixels, kind, bits, generate_instance_uid=False)
+    data.update(tags)
+    data.save_as(path, enforce_file_format=True)
+    return path
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "L.png",
+        "LA.png",
+        "P.png",
+        "RGB.png",
+        "RGBA.png",
+        "L.bmp",
+        "RGB.bmp",
+        "L.tiff",
+        "CMYK.tiff",
+        "F.tiff",
+        "I.tiff",
+    ],
+)
+def test_formats_and_modes(tmp_path, name):
+    Image.fromarray(RAMP).convert(name.split(".")[0]).save(tmp_path / name)
+    assert np.array_equal(grey(tmp_path / name), RAMP)
+    assert np.array_equal(read_images([tmp_path / name], COLOUR)[0], np.dstack([RAMP] * 3))
+
+
+def test_colour_and_transparency(tmp_path):
+    pixels = np.full((16, 16, 4), (200, 100, 0, 255), dtype=np.uint8)
+    pixels[0, 0, 3] = 0
+    path = save(tmp_path / "a.png", pixels)
+    assert read_images([path], COLOUR)[0, 0, :2].tolist() == [[0, 0, 0], [200, 100, 0]]
+    assert grey(path)[0, 1] == 118
+
+
+def test_deep_images_are_not_clipped(tmp_path):
+    deep = RAMP.astype(np.uint16)
+    assert np.array_equal(grey(save(tmp_path / "a.png", deep * 257)), RAMP)
+    assert np.array_equal(grey(save(tmp_path / "dark.png", deep // 4 * 257)), RAMP // 4)
+    twelve_bits = save(tmp_path / "b.png", np.rint(RAMP * (4095 / 255)).astype(np.uint16))
+    assert np.array_equal(grey(twelve_bits), RAMP)
+    assert np.array_equal(grey(twelve_bits, Preprocessing(16, 1, white=1023)), RAMP)
+    assert grey(twelve_bits, Preprocessing(16, 1, white=16383)).max() == 64
+    assert np.array_equal(grey(save(tmp_path / "c.tif", RAMP.astype(np.float32) / 128 - 1)), RAMP)
+
+
+def test_dicom(tmp_path):
+    stored = np.rint(RAMP * (4095 / 255)).astype(np.uint16)
+    assert np.array_equal(grey(dicom(tmp_path / "IM1", stored)), RAMP)
+    assert np.array_equal(grey(dicom(tmp_path / "b.dcm", 4095 - stored, "MONOCHROME1")), RAMP)
+    dark = dicom(tmp_path / "c.dcm", RAMP // 2, bits=8, RescaleSlope=1, RescaleIntercept=0)
+    assert np.array_equal(grey(dark), RAMP // 2)
+    # Stored 500 to 755 is -24 to 486 after the rescale, and the window spans 76 to 331.
+    tags = {"RescaleSlope": 2, "RescaleIntercept": -1024, "WindowCenter": [204, 0], "WindowWidth": [256, 9]}
+    expected = np.clip(2 * RAMP.astype(int) - 100, 0, 255)
+    stored = RAMP.astype(np.uint16) + 500
+    assert np.array_equal(grey(dicom(tmp_path / "d.dcm", stored, **tags)), expected)
+    assert np.array_equal(grey(dicom(tmp_path / "e.dcm", stored, "MONOCHROME1", **tags)), 255 - expected)
+    colour = np.dstack([RAMP, RAMP.T, 255 - RAMP])
+    assert np.array_equal(read_images([dicom(tmp_path / "f.dcm", colour, "RGB", 8)], COLOUR)[0], colour)
+
+
+def test_a_large_jpeg_is_reduced_turned_upright_and_padded(tmp_path):
+    pixels = np.full((800, 1600), 100, dtype=np.uint8)
+    pixels[:, :800] = 200
+    exif = Image.Exif()
+    exif[0x0112] = 6  # shown turned clockwise, so the left half is on top
+    path = save(tmp_path / "a.jpg", pixels, exif=exif)
+    assert decode(path, 16).pixels.shape == (200, 100)
+    image = grey(path)
+    assert image[2].tolist() == [0] * 4 + [200] * 8 + [0] * 4
+    assert image[13, 8] == 100
+
+
+@settings(derandomize=True, max_examples=40, deadline=None, database=None)
+@given(st.integers(1, 300), st.integers(1, 300), st.integers(16, 40))
+def test_any_aspect_fills_the_longer_side(height, width, size):
+    image = render(Picture(np.full((height, width), 9, np.uint8), (height, width)), Preprocessing(size, 1))
+    filled = np.array([image.any(axis=(1, 2)).sum(), image.any(axis=(0, 2)).sum()])
+    assert set(np.unique(image)) <= {0, 9} and filled.max() == size
+    assert filled == pytest.approx(np.array([height, width]) * size / max(height, width), abs=1)
+
+
+def test_unreadable_files_are_listed_together(tmp_path, refusal):
+    (tmp_path / "text.png").write_text("hello")
+    (tmp_path / "cut.png").write_bytes(save(tmp_path / "ok.png", RAMP).read_bytes()[:45])
+    save(tmp_path / "nan.tif", np.full((2, 2), np.nan, np.float32))
+    dicom(tmp_path / "volume.dcm", np.stack([RAMP] * 2), bits=8)
+    names = ["ok.png", "text.png", "cut.png", "nan.tif", "volume.dcm", "gone.png"]
+    message = refusal(read_images, [tmp_path / name for name in names], GREY)
+    assert message.startswith("5 of 6 images cannot be read") and "ok.png" not in message
+    for part in ("text.png' (not a PNG", "cut.png", "NaN", "has 2 frames", "gone.png' (missing)"):
+        assert part in message
+
+
+def test_finding_images(tmp_path, monkeypatch, refusal):
+    monkeypatch.chdir(tmp_path)
+    for name in ("in/b.PNG", "in/a/z.jpg", "in/._b.PNG", "in/.trash/c.png", "in/notes.txt", "none/a.doc"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+    dicom(Path("in/IM0001"), RAMP, bits=8)
+    Path("in/a/loop").symlink_to(tmp_path / "in")
+    assert find_images([Path("in")])[0] == ["in/IM0001", "in/a/z.jpg", "in/b.PNG"]
+    Path("in/t.csv").write_text("id;scan\n1;a\\z.jpg\n")
+    names, paths = find_images([Path("in/t.csv"), Path("in/b.PNG")])
+    assert names == ["a\\z.jpg", "in/b.PNG"] and paths[0] == Path("in/a/z.jpg").resolve()
+    assert find_images([Path("in/t.csv")], "ID")[0] == ["1"]
+    assert "does not exist" in refusal(find_images, [Path("gone")])
+    assert "holds no PNG" in refusal(find_images, [Path("none")])
