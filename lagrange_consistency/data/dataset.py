@@ -15,15 +15,18 @@ UNKNOWN = -1
 
 @dataclass(frozen=True)
 class Augmentation:
-    """Random changes to each training image. Every amount is the largest that is drawn."""
+    """Random changes to each training image. Every amount is the largest that is drawn.
 
-    horizontal_flip: bool = True
-    vertical_flip: bool = False
-    rotation: float = 15.0  # degrees
+    Where a flip or the rotation is None, training finds out whether the labels allow it.
+    """
+
+    horizontal_flip: bool | None = None
+    vertical_flip: bool | None = None
+    rotation: float | None = None  # degrees
     shift: float = 0.08  # share of the side
     zoom: float = 0.1
-    brightness: float = 0.1
-    contrast: float = 0.15
+    brightness: float = 0.01  # share of white
+    contrast: float = 0.05
 
 
 @dataclass(frozen=True)

@@ -125,7 +125,7 @@ class Task(_Section):
     @classmethod
     def _amounts(cls, augmentation: Augmentation) -> Augmentation:
         for name, most in _LARGEST.items():
-            if not 0 <= getattr(augmentation, name) <= most:
+            if not 0 <= (getattr(augmentation, name) or 0) <= most:
                 raise ValueError(f"{name} must be from 0 to {most}, not {getattr(augmentation, name)}")
         return augmentation
 

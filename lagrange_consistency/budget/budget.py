@@ -1,0 +1,87 @@
+"""The budget: a loss term whose weights are steered by rates on held-out images."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lagrange_consistency.budget.constraints import Constraint, Outputs, Parts, rule_constraints
+from lagrange_consistency.budget.dual import Dual
+from lagrange_consistency.budget.gauge import Gauge, Reading
+from lagrange_consistency.budget.weights import Weighted
+from lagrange_consistency.errors import InputError
+from lagrange_consistency.logic.rules import Rules
+from lagrange_consistency.settings import DEFAULT_REGULARIZER, Limits, check_confidence
+
+
+class Budget(Weighted):
+    """Holds rates within their budgets on new images.
+
+    Add `loss` to each training step, and call `update` with held-out logits some 30 times or more
+    over the run. The loss is zero until the first update, so delaying that gives a warm-up.
+
+    Args:
+        rules: The rules that `eps` applies to. Leave it out to use only your own constraints.
+        eps: The budget for incompatibility and for insufficiency, or `Limits` that set them apart.
+        constraints: Further constraints, each with its own multiplier.
+        parts: Hold the rules' budgets within each of these parts too.
+        regularizer: The pair of surrogates.
+        confidence: Rates are aimed so low that their bound at this level is within eps.
+        alike: The correlation to expect between images of one group.
+    """
+
+    def __init__(
+        self,
+        rules: Rules | None = None,
+        eps: float | Limits = 0.05,
+        *,
+        constraints: Sequence[Constraint] = (),
+        parts: Sequence[Parts] = (),
+        regularizer: str = DEFAULT_REGULARIZER,
+        confidence: float | None = 0.95,
+        alike: float = 0.5,
+    ) -> None:
+        limits = eps if isinstance(eps, Limits) else Limits.of(eps)
+        constraints = [*(rule_constraints(rules, limits, regularizer, parts) if rules else ()), *constraints]
+        gauge = Gauge(constraints, confidence, alike)
+        if not constraints or len(set(gauge.names)) < len(gauge.names):
+            raise InputError("a budget needs rules or constraints, and each constraint a name of its own")
+        if confidence is not None:
+            check_confidence(confidence)
+        super().__init__([0.0] * len(gauge.names))
+        self.gauge = gauge
+        self._dual = Dual(gauge.eps)
+
+    @property
+    def multipliers(self) -> dict[str, float]:
+        return dict(zip(self.gauge.names, self.weights.tolist(), strict=True))
+
+    def surrogates(self, outputs: Outputs) -> Tensor:
+        return torch.cat([each.evaluate(each.surrogate, outputs) for each in self.gauge.constraints], dim=1)
+
+    def update(
+        self, classes: Tensor, findings: Tensor, groups: np.ndarray | None = None, **context: Any
+    ) -> Reading:
+        """Move the multipliers, given held-out logits in evaluation mode and each image's patient.
+
+        The reading's `excess` is 0 or less when the model that gave these logits is within its targets.
+        """
+        if not (classes.isfinite().all() and findings.isfinite().all()):
+            raise InputError("the held-out logits are not finite, so no rate can be counted")
+        reading = self.gauge.read(Outputs(classes.float(), findings.float(), context), groups)
+        self.step(reading)
+        return reading
+
+    def step(self, reading: Reading) -> None:
+        """Move the multipliers, given rates that were counted elsewhere."""
+        self.weights.copy_(self._dual.step(*reading))
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"format": 1, "names": self.gauge.names, "multipliers": self._dual.multiplier().tolist()}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        if state["names"] != self.gauge.names:
+            raise InputError(f"this state is of a budget on {state['names']}, not on {self.gauge.names}")
+        self._dual.multiplier.load_state_dict({"weight": torch.tensor(state["multipliers"])})

@@ -1,0 +1,102 @@
+"""What a budget can be put on."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from lagrange_consistency.errors import InputError, suggest
+from lagrange_consistency.logic.rates import RATES
+from lagrange_consistency.logic.rules import Rules
+from lagrange_consistency.logic.surrogates import PAIRS, OfLogits
+from lagrange_consistency.settings import Limits, check_eps
+
+
+class Outputs(NamedTuple):
+    """A model's logits for a batch, with whatever else a constraint needs to know of it."""
+
+    classes: Tensor  # [B, C]
+    findings: Tensor  # [B, K]
+    context: Mapping[str, Any] = {}
+
+
+PerImage = Callable[[Outputs], Tensor]
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Sets of images that each get a budget of their own."""
+
+    names: tuple[str, ...]
+    index: PerImage  # int64 [B]: each image's part, or -1 for none
+
+    @classmethod
+    def by_class(cls, rules: Rules) -> "Parts":
+        return cls(tuple(f"predicted {name}" for name in rules.classes), lambda out: out.classes.argmax(dim=1))
+
+    @classmethod
+    def by_column(cls, column: str, values: Sequence[str]) -> "Parts":
+        """Subgroups. Each batch's context gives `column` as indices into `values`."""
+        return cls(tuple(f"{column} = {value}" for value in values), lambda out: out.context[column])
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """At most a share `eps` of new images may be `broken`.
+
+    `broken` is counted and moves the multiplier. `surrogate` is differentiable, falls as images stop
+    being broken, and moves the model. Both return one value an image.
+    """
+
+    name: str
+    eps: float
+    broken: PerImage
+    surrogate: PerImage
+    parts: Parts | None = None
+
+    def __post_init__(self) -> None:
+        check_eps(self.eps)
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{self.name}: {part}" for part in self.parts.names] if self.parts else [self.name]
+
+    def eligible(self, outputs: Outputs) -> Tensor:
+        """Boolean [B, M]: the images that each of this constraint's M rates counts."""
+        if self.parts is None:
+            return outputs.classes.new_ones((len(outputs.classes), 1), dtype=torch.bool)
+        index = self.parts.index(outputs)
+        return index[:, None] == torch.arange(len(self.parts.names), device=index.device)
+
+    def evaluate(self, function: PerImage, outputs: Outputs) -> Tensor:
+        """[B, M]: `function` on the images that each rate counts, and 0 on the others."""
+        values = function(outputs)
+        if values.shape != (len(outputs.classes),):
+            raise InputError(f"constraint {self.name!r} must give one value an image, not {list(values.shape)}")
+        return values[:, None] * self.eligible(outputs)
+
+
+def bind(function: OfLogits, rules: Rules) -> PerImage:
+    return lambda out: function(out.classes, out.findings, rules)
+
+
+def rule_surrogates(rules: Rules, regularizer: str) -> dict[str, PerImage]:
+    """The surrogate of each of the rules' rates, by the rate's name."""
+    if regularizer not in PAIRS:
+        raise InputError(f"unknown regularizer {regularizer!r}; {suggest(regularizer, PAIRS)}")
+    first, second = (bind(function, rules) for function in PAIRS[regularizer])
+    return dict(zip(RATES, (first, second, lambda out: first(out) + second(out)), strict=True))
+
+
+def rule_constraints(
+    rules: Rules, limits: Limits, regularizer: str, parts: Sequence[Parts] = ()
+) -> list[Constraint]:
+    """A constraint on each rate that has a limit: over all images, then within each of `parts`."""
+    surrogates = rule_surrogates(rules, regularizer)
+    return [
+        Constraint(name, eps, bind(RATES[name], rules), surrogates[name], within)
+        for within in (None, *parts)
+        for name, eps in limits.by_rate().items()
+    ]

@@ -1,0 +1,52 @@
+"""Dual ascent on Cooper, with a step that needs no tuning."""
+
+import cooper
+import numpy as np
+import torch
+from torch import Tensor
+
+GAIN = 0.25  # the share by which one update changes a multiplier whose rate is twice its target
+START = 0.2
+FLOOR = 0.02  # added to a multiplier to scale its step, so that it can reach zero and leave it
+CAP = 30.0
+AIM = 0.9  # of the target, so that several noisy rates are often within their targets at once
+RISE = 1.0
+KP = 0.0
+
+
+class _CappedMultiplier(cooper.multipliers.DenseMultiplier):
+    @torch.no_grad()
+    def post_step_(self) -> None:
+        self.weight.clamp_(0, CAP)
+
+
+class Dual(cooper.ConstrainedMinimizationProblem):
+    """One vector of multipliers, on the CPU.
+
+    A rate falls roughly as a power of its multiplier, so the error is relative to the target and the
+    step relative to the multiplier. That suits every eps and every scale of surrogate. Clipping the
+    error keeps a model that has not learnt yet from winding its multipliers up.
+    """
+
+    def __init__(self, eps: np.ndarray) -> None:
+        super().__init__()
+        self.eps = eps
+        self.multiplier = _CappedMultiplier(init=torch.full((len(eps),), START))
+        self.rates = cooper.Constraint(cooper.ConstraintType.INEQUALITY, multiplier=self.multiplier)
+        ascent = torch.optim.SGD(self.multiplier.parameters(), lr=GAIN, maximize=True)
+        if KP: ascent = cooper.optim.nuPI(self.multiplier.parameters(), lr=GAIN, Kp=KP, maximize=True, init_type=cooper.optim.nuPIInitType.ZEROS)
+        self.optimizer = cooper.optim.SimultaneousOptimizer(self, [], ascent)
+
+    def compute_cmp_state(self, rates: np.ndarray, targets: np.ndarray) -> cooper.CMPState:
+        error = (rates - AIM * targets) / np.maximum(targets, self.eps / 4)
+        error = np.nan_to_num(error).clip(-1, RISE)  # a rate with no images leaves its multiplier alone
+        violation = torch.from_numpy(error).float() * (self.multiplier().detach() + FLOOR)
+        return cooper.CMPState(observed_constraints={self.rates: cooper.ConstraintState(violation)})
+
+    def step(self, rates: np.ndarray, targets: np.ndarray) -> Tensor:
+        """The multipliers after one step."""
+        with torch.inference_mode(False), torch.enable_grad():
+            self.optimizer.zero_grad()
+            self.compute_cmp_state(rates, targets).compute_dual_lagrangian().backward()
+            self.optimizer.dual_step()
+            return self.multiplier().detach()

@@ -1,0 +1,85 @@
+"""Filling in a recipe so that it suits the preset, the data and the device."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from lagrange_consistency.data.dataset import Augmentation, Dataset
+from lagrange_consistency.settings import Recipe
+from lagrange_consistency.training.device import choose_device
+from lagrange_consistency.training.models import SMALL
+
+SMALL_SIZE, LARGE_SIZE = 48, 224
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A recipe with nothing left open. With the data, the seed and the method, it decides a training."""
+
+    backbone: str
+    pretrained: bool
+    backbone_weights: Path | None
+    architecture: str
+    regularizer: str
+    steps: int
+    warm_up_steps: int
+    finish: bool
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
+    cosine: bool  # otherwise the learning rate is constant
+    one_label: bool  # a step trains one label, not all
+    keep_most_accurate: bool  # otherwise the last checkpoint of the whole network is kept
+    augmentation: Augmentation
+    device: str
+
+
+def backbone_of(recipe: Recipe) -> str:
+    large = recipe.preset == "thesis" or recipe.backbone_weights or choose_device(recipe.device).type == "cuda"
+    return recipe.backbone or ("resnet18" if large else SMALL)
+
+
+def image_sizes(recipe: Recipe) -> tuple[int, int | None]:
+    """The largest size that suits the backbone, and the size that the recipe insists on."""
+    largest = SMALL_SIZE if backbone_of(recipe) == SMALL else LARGE_SIZE
+    return largest, recipe.image_size or (LARGE_SIZE if recipe.preset == "thesis" else None)
+
+
+def make_plan(recipe: Recipe, dataset: Dataset) -> Plan:
+    thesis, backbone, device = recipe.preset == "thesis", backbone_of(recipe), choose_device(recipe.device)
+    pretrained = backbone != SMALL and (recipe.pretrained or recipe.backbone_weights is not None)
+    batch_size = recipe.batch_size or (32 if thesis or dataset.preprocessing.size > 96 else 64)
+    steps = recipe.steps or _steps(len(dataset.cohort.rows("train")), batch_size, device.type)
+    decay = 0.0 if thesis else 0.05
+    augmentation = dataset.cohort.augmentation
+    if thesis:  # crop, horizontal flip, brightness and contrast, unless the task says otherwise
+        augmentation = replace(
+            augmentation,
+            horizontal_flip=augmentation.horizontal_flip is not False,
+            vertical_flip=bool(augmentation.vertical_flip),
+            rotation=augmentation.rotation or 0.0,
+        )
+    return Plan(
+        backbone=backbone,
+        pretrained=pretrained,
+        backbone_weights=recipe.backbone_weights,
+        architecture=recipe.architecture,
+        regularizer=recipe.regularizer,
+        steps=steps,
+        warm_up_steps=int(recipe.warm_up * steps),
+        finish=recipe.finish,
+        batch_size=batch_size,
+        learning_rate=recipe.learning_rate or (2e-4 if thesis else 3e-3 if backbone == SMALL else 1e-3),
+        weight_decay=decay if recipe.weight_decay is None else recipe.weight_decay,
+        cosine=not thesis,
+        one_label=thesis,
+        keep_most_accurate=thesis,
+        augmentation=augmentation,
+        device=str(device),
+    )
+
+
+def _steps(images: int, batch_size: int, device: str) -> int:
+    """About 20 passes over the training images, within what the device does in minutes."""
+    return int(np.clip(round(20 * images / batch_size, -2), 800, 20_000 if device == "cuda" else 3_000))

@@ -1,0 +1,196 @@
+"""The one training loop."""
+
+import copy
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lagrange_consistency.budget.budget import Budget
+from lagrange_consistency.data.dataset import Augmentation, Dataset
+from lagrange_consistency.errors import TrainingError
+from lagrange_consistency.training.augment import augment
+from lagrange_consistency.training.batches import Batch, Sampler, classification_loss
+from lagrange_consistency.training.defaults import Plan
+from lagrange_consistency.training.device import prepare_for_training, send
+from lagrange_consistency.training.methods import Method
+from lagrange_consistency.training.models import Network, build_backbone
+from lagrange_consistency.training.monitor import Monitor
+from lagrange_consistency.training.symmetry import settle_symmetries
+from lagrange_consistency.training.validation import Judge
+
+SYMMETRY_AT = 0.2  # of the steps
+WARM_UP_READINGS, READINGS = 4, 25
+FINISH_STEPS, FINISH_READINGS = 300, 30
+FINISH_BATCH, FINISH_IMAGES = 512, 8192
+FINISH_RATE = 0.03  # the most that one step can move a logit
+MIX = 0.0
+
+
+class Trainer:
+    """Trains one network by one method, in three phases of the same loop.
+
+    In the warm-up no rule counts, so all methods can start from its state. Then the method's loss term
+    is added. In the finish the backbone is frozen and the heads go on alone, on cached features.
+    """
+
+    def __init__(self, dataset: Dataset, judge: Judge, plan: Plan, seed: int, method: Method) -> None:
+        self.dataset, self.judge, self.plan, self.seed = dataset, judge, plan, seed
+        self.device = torch.device(plan.device)
+        prepare_for_training(self.device)
+        self.network = _initial_network(dataset, plan, seed).to(self.device)
+        self.optimizer = self._optimizer(self.network, plan.weight_decay)
+        self.term = method.build(judge, plan.regularizer)
+        if self.term:
+            self.term.to(self.device)
+        self.sampler = Sampler(dataset.cohort, plan.batch_size, plan.one_label)
+        self.augmentation = plan.augmentation
+        self.monitor = Monitor(judge, method, self.term)
+        self.step, self.seconds = 0, 0.0
+        self.best: dict[str, Any] = {}  # the most accurate checkpoint, where the plan keeps it
+        self.loss = torch.zeros((), device=self.device)  # a running mean
+
+    def run(self, until: int, on_step: Callable[["Trainer"], None] = lambda trainer: None) -> None:
+        """Train the whole network up to step `until`. Between steps, `state_dict` holds everything."""
+        plan = self.plan
+        readings = _spread(0, plan.warm_up_steps, WARM_UP_READINGS) - {plan.warm_up_steps}
+        readings |= _spread(plan.warm_up_steps, plan.steps, READINGS)
+        while self.step < until:
+            started = time.perf_counter()
+            if self.step == plan.warm_up_steps:
+                self._read(everything=True, record=False)
+            if self.step == int(SYMMETRY_AT * plan.steps):
+                self.augmentation = settle_symmetries(self.network, self.dataset, self.augmentation)
+            if not self.network.training:
+                self.network.train()
+            self._descend(self.network, self._batch(self.step), self._learning_rate())
+            if self.step in readings:
+                self._read(everything=plan.keep_most_accurate)
+            self.seconds += time.perf_counter() - started
+            on_step(self)
+
+    def finish(self) -> tuple[list[dict[str, Tensor]], Tensor]:
+        """Train the heads alone. Returns their checkpoints, and the validation features to choose by."""
+        started = time.perf_counter()
+        if self.best:
+            self.network.load_state_dict(self.best["network"])
+        heads = self.network.heads
+        validation = self.network.embed(self.dataset.images, self.judge.rows)
+        checkpoints = [copy.deepcopy(heads.state_dict())]
+        if self.plan.finish:
+            cached = self._cached_features()
+            self.optimizer = self._optimizer(heads, weight_decay=0.0)
+            rate = FINISH_RATE / (1 + cached.inputs.abs().sum(dim=1).mean().item())
+            rng = np.random.default_rng((self.seed, self.plan.steps))
+            within = False
+            # A budget that has not been within its targets yet gets up to four times as long.
+            for done in range(1, 4 * FINISH_READINGS + 1):
+                for _ in range(FINISH_STEPS // FINISH_READINGS):
+                    picks = send(rng.integers(len(cached.inputs), size=FINISH_BATCH), self.device)
+                    self._descend(heads, Batch(*(part[picks] for part in cached)), rate)
+                with torch.no_grad():
+                    within |= self.monitor.read(self.step, self._loss(), heads(validation), self.judge.rows)
+                checkpoints.append(copy.deepcopy(heads.state_dict()))
+                if done >= FINISH_READINGS and within:
+                    break
+        self.seconds += time.perf_counter() - started
+        return checkpoints, validation
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in ("step", "seconds", "best", "loss")},
+            "network": self.network.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "augmentation": asdict(self.augmentation),
+            "monitor": self.monitor.state_dict(),
+            "budget": self.term.state_dict() if isinstance(self.term, Budget) else None,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from this training's own state, or from the warm-up that it shares."""
+        self.step, self.seconds, self.best = state["step"], state["seconds"], state["best"]
+        self.loss.copy_(state["loss"])
+        self.network.load_state_dict(state["network"])
+        self.optimizer.load_state_dict(copy.deepcopy(state["optimizer"]))
+        self.augmentation = Augmentation(**state["augmentation"])
+        self.monitor.load_state_dict(state["monitor"])
+        if self.term and state["budget"]:
+            self.term.load_state_dict(state["budget"])
+
+    def _descend(self, model: torch.nn.Module, batch: Batch, learning_rate: float) -> None:
+        """An ordinary step. It reads nothing from the device."""
+        classes, findings = model(batch.inputs)
+        loss = classification_loss(classes, findings, batch)
+        self.loss.lerp_(loss.detach(), max(0.05, 1 / (self.step + 1)))
+        if self.term and self.step >= self.plan.warm_up_steps:
+            if MIX:
+                a = torch.rand(len(classes), 1) * MIX
+                classes, findings = classes.lerp(classes.roll(1, 0), a), findings.lerp(findings.roll(1, 0), a)
+            loss = loss + self.term.loss(classes, findings, **self.judge.context(batch.subgroups))
+        self.optimizer.param_groups[0]["lr"] = learning_rate
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.optimizer.step()
+        self.step += 1
+
+    def _batch(self, step: int) -> Batch:
+        """All of a step's randomness, dropout included, derives from the seed and the step."""
+        rng = np.random.default_rng((self.seed, step))
+        _seed_torch(int(rng.integers(2**63)), self.device)
+        rows, labels, weights = self.sampler.draw(rng)
+        pixels = augment(send(self.dataset.images[rows], self.device), self.augmentation, rng)
+        return Batch(pixels, *(send(part, self.device) for part in (labels, weights, self.judge.subgroups[rows])))
+
+    @torch.no_grad()
+    def _cached_features(self) -> Batch:
+        count = max(4, min(FINISH_IMAGES // self.plan.batch_size, self.plan.steps // 8))
+        batches = map(self._batch, range(self.step, self.step + count))
+        encoded = [batch._replace(inputs=self.network.features(batch.inputs)) for batch in batches]
+        return Batch(*map(torch.cat, zip(*encoded, strict=True)))
+
+    @torch.no_grad()
+    def _read(self, everything: bool, record: bool = True) -> None:
+        rows = self.judge.rows if everything else self.monitor.sample(self.step, self.plan)
+        logits = self.network.heads(self.network.embed(self.dataset.images, rows, exact=False))
+        self.monitor.read(self.step, self._loss(), logits, rows, steer=self.step > self.plan.warm_up_steps or not record)
+        accuracy = self.monitor.history[-1]["accuracy"]
+        if self.plan.keep_most_accurate and self.step > self.plan.warm_up_steps and accuracy >= self.best.get("accuracy", 0):
+            self.best = {"accuracy": accuracy, "network": copy.deepcopy(self.network.state_dict())}
+
+    def _loss(self) -> float:
+        return self.loss.item()
+
+    def _learning_rate(self) -> float:
+        """A linear rise over a tenth of the steps, then half a cosine."""
+        plan, done = self.plan, (self.step + 0.5) / self.plan.steps
+        shape = min(done / 0.1, (1 + math.cos(math.pi * max(done - 0.1, 0) / 0.9)) / 2)
+        return plan.learning_rate * (shape if plan.cosine else 1)
+
+    def _optimizer(self, model: torch.nn.Module, weight_decay: float) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(model.parameters(), weight_decay=weight_decay, fused=self.device.type != "meta")
+
+
+def _initial_network(dataset: Dataset, plan: Plan, seed: int) -> Network:
+    size, channels = dataset.preprocessing.size, dataset.preprocessing.channels
+    torch.manual_seed(seed)
+    backbone = build_backbone(plan.backbone, size, channels, plan.pretrained, plan.backbone_weights)
+    network = Network(backbone, size, channels, dataset.cohort.rules, plan.architecture == "bottleneck")
+    rows = dataset.cohort.rows("train")
+    sample = torch.from_numpy(dataset.images[rows[:: max(1, len(rows) // 128)]]).float().flatten(0, 2)
+    network.mean[:, 0, 0], network.std[:, 0, 0] = sample.mean(dim=0), sample.std(dim=0).clamp_min(1)
+    return network
+
+
+def _seed_torch(seed: int, device: torch.device) -> None:
+    cuda = device.type == "cuda"
+    (torch.cuda.default_generators[device.index or 0] if cuda else torch.default_generator).manual_seed(seed)
+
+
+def _spread(start: int, end: int, count: int) -> set[int]:
+    """Up to `count` evenly spaced steps after `start`, at least 10 apart, ending at `end`."""
+    return set(range(end, start, -max(10, (end - start) // count)))

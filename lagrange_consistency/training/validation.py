@@ -1,0 +1,70 @@
+"""The validation split, as every method is steered and judged on it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lagrange_consistency.budget import bounds
+from lagrange_consistency.budget.constraints import Outputs, Parts, rule_constraints
+from lagrange_consistency.budget.gauge import Gauge, Reading
+from lagrange_consistency.data.dataset import Cohort
+from lagrange_consistency.data.subgroups import subgroups
+from lagrange_consistency.logic.repair import as_logits, decide
+from lagrange_consistency.settings import DEFAULT_REGULARIZER, Limits
+from lagrange_consistency.training.scores import overall_accuracy
+
+
+class Judgement(NamedTuple):
+    reading: Reading
+    accuracy: float
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        """Larger is better: the most accurate within the targets, or else the nearest to them."""
+        return -max(self.reading.excess, 0.0), self.accuracy
+
+
+class Judge:
+    """Builds the gauges for a cohort's budgets, and reads them on its rows."""
+
+    def __init__(
+        self, cohort: Cohort, confidence: float = 0.95, by_class: bool = False, by_column: Sequence[str] = ()
+    ) -> None:
+        self.cohort, self.confidence = cohort, confidence
+        self.columns, self.subgroups = subgroups(cohort, by_column)
+        self.parts = [Parts.by_column(column, values) for column, values in self.columns.items()]
+        if by_class:
+            self.parts.insert(0, Parts.by_class(cohort.rules))
+        self.rows = cohort.rows("val")
+        # No model exists yet whose errors could show how alike a patient's images are, but the labels do.
+        seen = np.r_[cohort.rows("train"), self.rows][:20_000]
+        labels = np.column_stack([cohort.classes[seen], cohort.findings[seen]]).astype(float)
+        labels[labels < 0] = np.nan
+        of_class = np.where(np.isnan(labels[:, :1]), np.nan, labels[:, :1] == range(len(cohort.rules.classes)))
+        self.alike = bounds.likeness(np.column_stack([of_class, labels[:, 1:]]), cohort.groups[seen])
+
+    def gauge(self, limits: Limits, regularizer: str = DEFAULT_REGULARIZER) -> Gauge:
+        constraints = rule_constraints(self.cohort.rules, limits, regularizer, self.parts)
+        return Gauge(constraints, self.confidence, self.alike)
+
+    def context(self, subgroups: Tensor) -> dict[str, Tensor]:
+        return dict(zip(self.columns, subgroups.T, strict=True))
+
+    def outputs(self, logits: Sequence[Tensor], rows: np.ndarray, repaired: bool = False) -> Outputs:
+        classes, findings = (part.detach().cpu() for part in logits)
+        if repaired:
+            classes, findings = as_logits(*decide(classes, findings, self.cohort.rules, True), self.cohort.rules)
+        return Outputs(classes, findings, self.context(torch.from_numpy(self.subgroups[rows])))
+
+    def accuracy(self, outputs: Outputs, rows: np.ndarray) -> float:
+        predicted, present = decide(outputs.classes, outputs.findings, self.cohort.rules)
+        labels = self.cohort.classes[rows], self.cohort.findings[rows]
+        return overall_accuracy(predicted.numpy(), present.numpy(), *labels)
+
+    def judge(self, logits: Sequence[Tensor], gauge: Gauge, repaired: bool = False) -> Judgement:
+        """Of logits for the whole validation split."""
+        outputs = self.outputs(logits, self.rows, repaired)
+        return Judgement(gauge.read(outputs, self.cohort.groups[self.rows]), self.accuracy(outputs, self.rows))
