@@ -1,0 +1,157 @@
+"""From MIMIC-CXR-JPG and its reports to a task file and its table."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+import yaml
+from rich.console import Console
+from rich.progress import track
+
+from lagrange_consistency.data.dataset import SPLITS
+from lagrange_consistency.data.mimic.download import FRONTAL, image_states, open_reports, read_metadata
+from lagrange_consistency.data.mimic.labeller import COLUMNS, GRADE_CAVEAT, ReportLabels, label_report
+from lagrange_consistency.data.mimic.lists import given_grades, in_cohort, published_split
+from lagrange_consistency.data.mimic.report_table import refuse_existing, write_text
+from lagrange_consistency.data.splits import hash_split
+from lagrange_consistency.errors import InputError
+from lagrange_consistency.logic.rules import EDEMA
+
+T = TypeVar("T")
+_UNREPORTED = ReportLabels(None, {})
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `build_task` wrote. Every count is of images, and `str` gives it all as text."""
+
+    task: Path
+    images: dict[str, int]  # by split
+    grades: dict[str, int]  # by grade
+    unlabelled: int  # kept, with neither a grade nor a finding
+    missing_reports: int  # kept
+    not_frontal: int  # left out, as are the next two
+    missing_images: int
+    damaged_images: int
+    warnings: tuple[str, ...]
+
+    def __str__(self) -> str:
+        def counts(named: dict[str, int]) -> str:
+            return ", ".join(f"{count:,} {name}" for name, count in named.items())
+
+        left_out = {
+            "not frontal": self.not_frontal,
+            "missing": self.missing_images,
+            "damaged": self.damaged_images,
+        }
+        lines = (
+            f"Wrote {self.task}",
+            f"Frontal images: {counts(self.images)}",
+            f"Grades: {counts(self.grades)}",
+            f"Kept with no label: {self.unlabelled:,}. Kept with no report: {self.missing_reports:,}",
+            f"Left out: {counts(left_out)}",
+        )
+        return "\n".join(lines + self.warnings)
+
+
+def build_task(
+    jpg_root: Path, reports: Path, out: Path, cohort: Path | None = None, grades: Sequence[Path] = ()
+) -> Summary:
+    """Write `out`/task.yaml and `out`/labels.csv for the frontal images that are on disk.
+
+    Findings are read from every report, and grades from those in `cohort` (by default all).
+    A grade in one of the files `grades` replaces the report's.
+    """
+    task, labels = out / "task.yaml", out / "labels.csv"
+    refuse_existing(task, labels)
+    if out.is_file():
+        raise InputError(f"{out} is a file, not a folder")
+    release = read_metadata(jpg_root)
+    release["split"] = published_split(jpg_root, release)
+    release["in_cohort"] = in_cohort(cohort, release) if cohort else True
+    release = release.join(given_grades(grades, release))
+    frontal = release[release["view"].isin(FRONTAL)]
+
+    with open_reports(reports) as read:
+        checks = image_states(jpg_root, frontal["image"].tolist())
+        states = np.array(list(_progress(checks, len(frontal), "Checking images")), dtype=str)
+        table = frontal[states == "whole"].sort_values("image")
+        if table.empty:
+            raise InputError(
+                f"none of the {len(frontal):,} frontal images is whole under {jpg_root / 'files'}"
+            )
+        studies = _label_studies(table, read)
+    if not studies:
+        raise InputError(f"{reports} has no report for any of the {len(table):,} frontal images on disk")
+    table = _with_labels(table, studies)
+
+    warnings = []
+    if cohort is None and (table["grade_source"] == "report").any():
+        warnings.append(f"{GRADE_CAVEAT} No cohort was given, so every report was graded.")
+    if set(table["split"]) != set(SPLITS):
+        table["split"] = hash_split(table["subject_id"].to_numpy())
+        warnings.append(
+            "The published split is missing or leaves a split empty, so patients are split 60/20/20."
+        )
+    for split in SPLITS:
+        seen = set(table.loc[table["split"] == split, "grade"])
+        if lacking := [grade for grade in EDEMA.classes if grade not in seen]:
+            warnings.append(f"The {split} split has no image of grade {', '.join(lacking)}.")
+
+    write_text(labels, table.to_csv(index=False, lineterminator="\n"))
+    write_text(task, _task_text(labels.name, jpg_root))
+    return Summary(
+        task=task,
+        images={split: int((table["split"] == split).sum()) for split in SPLITS},
+        grades={grade: int((table["grade"] == grade).sum()) for grade in EDEMA.classes},
+        unlabelled=int((table[list(COLUMNS)] == "").all(axis=1).sum()),
+        missing_reports=sum(study not in studies for study in table["study_id"]),
+        not_frontal=len(release) - len(frontal),
+        missing_images=int((states == "missing").sum()),
+        damaged_images=int((states == "damaged").sum()),
+        warnings=tuple(warnings),
+    )
+
+
+def _label_studies(images: pd.DataFrame, read: Callable[[str, str], str]) -> dict[str, ReportLabels]:
+    """By study, for those that have a report."""
+    subjects = dict(zip(images["study_id"], images["subject_id"], strict=True))
+    return {
+        study: label_report(text)
+        for study, subject in _progress(subjects.items(), len(subjects), "Reading reports")
+        if (text := read(subject, study))
+    }
+
+
+def _with_labels(images: pd.DataFrame, studies: dict[str, ReportLabels]) -> pd.DataFrame:
+    rows = []
+    for study, graded, given, source in images[["study_id", "in_cohort", "grade", "grade_source"]].to_numpy():
+        report = studies.get(study, _UNREPORTED)
+        grade = given or (report.grade if graded else None)
+        rows.append([source or ("report" if grade else ""), *report.with_grade(grade).cells()])
+    labels = pd.DataFrame(rows, index=images.index, columns=["grade_source", *COLUMNS])
+    return images.drop(columns=["in_cohort", "grade", "grade_source"]).join(labels)
+
+
+def _task_text(table: str, jpg_root: Path) -> str:
+    task = {
+        "table": table,
+        "image": "image",
+        "image_folder": str(jpg_root.resolve()),
+        "label": "grade",
+        "group": "subject_id",
+        "split": "split",
+        "grey": True,
+    }
+    text = yaml.safe_dump(
+        task | EDEMA.to_names(), sort_keys=False, default_flow_style=None, allow_unicode=True
+    )
+    return f"# Pulmonary edema in MIMIC-CXR's frontal views, with labels mined from the reports.\n{text}"
+
+
+def _progress(items: Iterable[T], total: int, description: str) -> Iterable[T]:
+    console = Console(stderr=True)
+    return track(items, description, total, console=console, transient=True, disable=not console.is_terminal)
