@@ -17,6 +17,7 @@ MethodName = Literal[
 ]
 Regularizer = Literal["max-soft", "max-hard", "sum-soft", "sum-hard", "exact"]
 DEFAULT_REGULARIZER: Regularizer = "max-soft"
+SMALL_SIZE, LARGE_SIZE = 48, 224  # the largest default image sizes, for `small` and for timm backbones
 
 
 def check_eps(eps: float) -> None:

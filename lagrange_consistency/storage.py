@@ -37,6 +37,12 @@ def write_json(path: Path, content: Any) -> None:
     write_bytes(path, json.dumps(content, indent=1, default=str).encode())
 
 
+def refuse_existing(*paths: Path) -> None:
+    for path in paths:
+        if path.exists():
+            raise InputError(f"{path} already exists; remove it or choose another place")
+
+
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
@@ -47,8 +53,12 @@ def check_format(found: object, supported: int, source: Path) -> None:
 
 
 def digest(*parts: Any) -> str:
-    """A short, stable hash of values that JSON can hold."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    """A short, stable hash of arrays, paths and values that JSON can hold."""
+
+    def text(value: Any) -> str:
+        return hashlib.sha256(value.tobytes()).hexdigest() if hasattr(value, "tobytes") else str(value)
+
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=text).encode()).hexdigest()[:16]
 
 
 def cache_folder() -> Path:

@@ -34,7 +34,9 @@ class Parts:
 
     @classmethod
     def by_class(cls, rules: Rules) -> "Parts":
-        return cls(tuple(f"predicted {name}" for name in rules.classes), lambda out: out.classes.argmax(dim=1))
+        return cls(
+            tuple(f"predicted {name}" for name in rules.classes), lambda out: out.classes.argmax(dim=1)
+        )
 
     @classmethod
     def by_column(cls, column: str, values: Sequence[str]) -> "Parts":
@@ -74,7 +76,9 @@ class Constraint:
         """[B, M]: `function` on the images that each rate counts, and 0 on the others."""
         values = function(outputs)
         if values.shape != (len(outputs.classes),):
-            raise InputError(f"constraint {self.name!r} must give one value an image, not {list(values.shape)}")
+            raise InputError(
+                f"constraint {self.name!r} must give one value an image, not {list(values.shape)}"
+            )
         return values[:, None] * self.eligible(outputs)
 
 

@@ -34,7 +34,14 @@ class Dual(cooper.ConstrainedMinimizationProblem):
         self.multiplier = _CappedMultiplier(init=torch.full((len(eps),), START))
         self.rates = cooper.Constraint(cooper.ConstraintType.INEQUALITY, multiplier=self.multiplier)
         ascent = torch.optim.SGD(self.multiplier.parameters(), lr=GAIN, maximize=True)
-        if KP: ascent = cooper.optim.nuPI(self.multiplier.parameters(), lr=GAIN, Kp=KP, maximize=True, init_type=cooper.optim.nuPIInitType.ZEROS)
+        if KP:
+            ascent = cooper.optim.nuPI(
+                self.multiplier.parameters(),
+                lr=GAIN,
+                Kp=KP,
+                maximize=True,
+                init_type=cooper.optim.nuPIInitType.ZEROS,
+            )
         self.optimizer = cooper.optim.SimultaneousOptimizer(self, [], ascent)
 
     def compute_cmp_state(self, rates: np.ndarray, targets: np.ndarray) -> cooper.CMPState:

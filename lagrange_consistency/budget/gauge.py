@@ -51,7 +51,9 @@ class Gauge:
         rates = np.where(sizes > 0, broken.sum(axis=0) / sizes.clip(1), np.nan)
         patients = np.arange(len(broken)) if groups is None else np.asarray(groups)
         owners = [constraint for constraint in self.constraints for _ in constraint.names]
-        targets = [self._target(owner, patients[rows]) for owner, rows in zip(owners, eligible.T, strict=True)]
+        targets = [
+            self._target(owner, patients[rows]) for owner, rows in zip(owners, eligible.T, strict=True)
+        ]
         return Reading(rates, np.array(targets))
 
     def _target(self, constraint: Constraint, patients: np.ndarray) -> float:

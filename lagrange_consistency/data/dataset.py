@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from lagrange_consistency import storage
 from lagrange_consistency.logic.rules import Rules
 
 SPLITS = ("train", "val", "test")
@@ -81,6 +82,16 @@ class Dataset:
     preprocessing: Preprocessing
     images: np.ndarray  # uint8 [N, size, size, channels], memory-mapped
     hashes: np.ndarray  # uint64 [N]: of each image's content
+
+    def fingerprint(self) -> str:
+        """Of the images, classes, patients and splits, and apart from them of the findings and rules.
+
+        A class-only model is trained without the second part, and is still comparable by the first.
+        """
+        cohort = self.cohort
+        split = [cohort.rows(name) for name in SPLITS]
+        first = storage.digest(self.hashes, cohort.classes, cohort.rules.classes, cohort.groups, split)
+        return f"{first}-{storage.digest(cohort.findings, cohort.rules.to_names())}"
 
     def with_split(self, split: np.ndarray) -> "Dataset":
         return replace(self, cohort=replace(self.cohort, split=split))

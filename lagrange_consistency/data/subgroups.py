@@ -28,7 +28,9 @@ def subgroups(cohort: Cohort, columns: Sequence[str]) -> tuple[dict[str, list[st
         keys = cells.map({cell: loose(cell) or None for cell in cells.unique()})
         codes, unique = pd.factorize(keys)
         if not 0 < len(unique) <= MOST_SUBGROUPS:
-            raise InputError(f"column {column!r} has {len(unique):,} values; budgets take 1 to {MOST_SUBGROUPS}")
+            raise InputError(
+                f"column {column!r} has {len(unique):,} values; budgets take 1 to {MOST_SUBGROUPS}"
+            )
         values[column] = cells[(keys.notna() & ~keys.duplicated()).to_numpy()].tolist()
         indices = np.column_stack([indices, codes[np.argsort(order)]])
     return values, indices

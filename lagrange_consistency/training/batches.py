@@ -35,7 +35,9 @@ class Sampler:
 
     def __init__(self, cohort: Cohort, batch_size: int, one_label: bool) -> None:
         self.rows, self.batch_size, self.one_label = cohort.rows("train"), batch_size, one_label
-        self.labels = np.column_stack([cohort.classes[self.rows].astype(np.int16), cohort.findings[self.rows]])
+        self.labels = np.column_stack(
+            [cohort.classes[self.rows].astype(np.int16), cohort.findings[self.rows]]
+        )
         known = self.labels >= 0
         findings = known.shape[1] - 1
         self.importance = np.array([1.0] + [1 / max(findings, 1)] * findings) * known.any(axis=0)

@@ -6,11 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from lagrange_consistency.data.dataset import Augmentation, Dataset
-from lagrange_consistency.settings import Recipe
+from lagrange_consistency.settings import LARGE_SIZE, SMALL_SIZE, Recipe
 from lagrange_consistency.training.device import choose_device
 from lagrange_consistency.training.models import SMALL
-
-SMALL_SIZE, LARGE_SIZE = 48, 224
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,9 @@ class Plan:
 
 
 def backbone_of(recipe: Recipe) -> str:
-    large = recipe.preset == "thesis" or recipe.backbone_weights or choose_device(recipe.device).type == "cuda"
+    large = (
+        recipe.preset == "thesis" or recipe.backbone_weights or choose_device(recipe.device).type == "cuda"
+    )
     return recipe.backbone or ("resnet18" if large else SMALL)
 
 

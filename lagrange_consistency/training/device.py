@@ -28,7 +28,9 @@ def has_bf16(device: torch.device) -> bool:
     """Whether bf16 runs in hardware. Emulated, it is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    return device.type == "cpu" and (
+        torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    )
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

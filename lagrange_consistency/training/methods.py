@@ -21,12 +21,18 @@ class Method:
     weights: tuple[float, ...] = ()  # where they are fixed
     limits: Limits | None = None  # where they are learnt
 
+    def __str__(self) -> str:
+        weights = "".join(f" {weight:g}" for weight in self.weights)
+        return self.name + (f" at eps {self.limits.eps:g}" if self.limits else weights)
+
     def build(self, judge: Judge, regularizer: str) -> Weighted | None:
         rules = judge.cohort.rules
         if self.limits is not None:
             constraints = judge.gauge(self.limits, regularizer).constraints
             if self.name == "surrogate":
-                return Budget(constraints=[replace(c, broken=c.surrogate) for c in constraints], confidence=None)
+                return Budget(
+                    constraints=[replace(c, broken=c.surrogate) for c in constraints], confidence=None
+                )
             return Budget(constraints=constraints, confidence=judge.confidence, alike=judge.alike)
         if not any(self.weights):
             return None

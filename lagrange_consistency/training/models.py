@@ -23,7 +23,9 @@ class Heads(nn.Module):
         classes, findings = self.sizes
         self.linear = nn.Linear(width, findings if bottleneck else classes + findings)
         self.from_findings = (
-            nn.Sequential(nn.Linear(findings, 128), nn.ReLU(), nn.Linear(128, classes)) if bottleneck else None
+            nn.Sequential(nn.Linear(findings, 128), nn.ReLU(), nn.Linear(128, classes))
+            if bottleneck
+            else None
         )
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -91,7 +93,11 @@ def build_backbone(
     # Only plain names: timm would also fetch a source such as "hf-hub:..." named in a saved model.
     if not timm.is_model(name):
         raise InputError(f"unknown backbone {name!r}; {suggest(name, [SMALL, *timm.list_models()])}")
-    options: dict[str, Any] = {"in_chans": channels, "num_classes": 0, "pretrained": pretrained or bool(weights)}
+    options: dict[str, Any] = {
+        "in_chans": channels,
+        "num_classes": 0,
+        "pretrained": pretrained or bool(weights),
+    }
     if weights:
         options["pretrained_cfg_overlay"] = {"file": str(_weights_file(weights)), "custom_load": False}
     try:

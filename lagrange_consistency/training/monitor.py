@@ -35,23 +35,31 @@ class Monitor:
             size = min(size, max(4 * plan.batch_size, plan.steps * plan.batch_size // 64))
         return np.sort(np.random.default_rng(step).permutation(self.judge.rows)[:size])
 
-    def read(self, step: int, loss: float, logits: Sequence[Tensor], rows: np.ndarray, steer: bool = True) -> bool:
+    def read(
+        self, step: int, loss: float, logits: Sequence[Tensor], rows: np.ndarray, steer: bool = True
+    ) -> bool:
         """Record the logits of validation `rows`. Returns False if they are over a budget's targets."""
         outputs = self.judge.outputs(logits, rows)
-        if not (math.isfinite(loss) and outputs.classes.isfinite().all() and outputs.findings.isfinite().all()):
+        if not (
+            math.isfinite(loss) and outputs.classes.isfinite().all() and outputs.findings.isfinite().all()
+        ):
             raise TrainingError(
                 f"the loss of {self.method.name} became NaN by step {step}; try a lower --learning-rate"
             )
         cohort = self.judge.cohort
         entry = {"step": step, "loss": loss, "accuracy": self.judge.accuracy(outputs, rows)}
         for name, broken in RATES.items():
-            entry[f"rate/{name}"] = broken(outputs.classes, outputs.findings, cohort.rules).float().mean().item()
+            entry[f"rate/{name}"] = (
+                broken(outputs.classes, outputs.findings, cohort.rules).float().mean().item()
+            )
         self.history.append(entry)
         if not steer:
             return True
         if self.budget is None:
             names = WEIGHT_NAMES.get(self.method.name, ())
-            entry |= {f"multiplier/{name}": weight for name, weight in zip(names, self.method.weights, strict=True)}
+            entry |= {
+                f"multiplier/{name}": weight for name, weight in zip(names, self.method.weights, strict=True)
+            }
             return True
 
         reading = self.budget.gauge.read(outputs, cohort.groups[rows])
@@ -60,8 +68,14 @@ class Monitor:
         reading = Reading(reading.rates, np.array(self.targets))
         self.budget.step(reading)
         measured = "surrogate" if self.method.name == "surrogate" else "rate"
-        for name, rate, target, multiplier in zip(self.budget.gauge.names, *reading, self.budget.weights.tolist(), strict=True):
-            entry |= {f"{measured}/{name}": float(rate), f"target/{name}": float(target), f"multiplier/{name}": multiplier}
+        for name, rate, target, multiplier in zip(
+            self.budget.gauge.names, *reading, self.budget.weights.tolist(), strict=True
+        ):
+            entry |= {
+                f"{measured}/{name}": float(rate),
+                f"target/{name}": float(target),
+                f"multiplier/{name}": multiplier,
+            }
         return reading.excess <= 0
 
     def state_dict(self) -> dict[str, Any]:

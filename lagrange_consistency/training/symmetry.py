@@ -59,7 +59,9 @@ def _placements(scores: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.n
     """For each positive and each negative, the share of the other kind that it outranks. (DeLong.)"""
     ones, zeros = scores[truth == 1], scores[truth == 0]
     ranks = rankdata(np.r_[ones, zeros])
-    return (ranks[: len(ones)] - rankdata(ones)) / len(zeros), (ranks[len(ones) :] - rankdata(zeros)) / len(ones)
+    return (ranks[: len(ones)] - rankdata(ones)) / len(zeros), (ranks[len(ones) :] - rankdata(zeros)) / len(
+        ones
+    )
 
 
 def _error(ones: np.ndarray, zeros: np.ndarray) -> float:

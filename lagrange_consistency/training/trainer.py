@@ -94,7 +94,9 @@ class Trainer:
                     picks = send(rng.integers(len(cached.inputs), size=FINISH_BATCH), self.device)
                     self._descend(heads, Batch(*(part[picks] for part in cached)), rate)
                 with torch.no_grad():
-                    within |= self.monitor.read(self.step, self._loss(), heads(validation), self.judge.rows)
+                    within |= self.monitor.read(
+                        self.step, self.check_loss(), heads(validation), self.judge.rows
+                    )
                 checkpoints.append(copy.deepcopy(heads.state_dict()))
                 if done >= FINISH_READINGS and within:
                     break
@@ -144,7 +146,9 @@ class Trainer:
         _seed_torch(int(rng.integers(2**63)), self.device)
         rows, labels, weights = self.sampler.draw(rng)
         pixels = augment(send(self.dataset.images[rows], self.device), self.augmentation, rng)
-        return Batch(pixels, *(send(part, self.device) for part in (labels, weights, self.judge.subgroups[rows])))
+        return Batch(
+            pixels, *(send(part, self.device) for part in (labels, weights, self.judge.subgroups[rows]))
+        )
 
     @torch.no_grad()
     def _cached_features(self) -> Batch:
@@ -157,13 +161,26 @@ class Trainer:
     def _read(self, everything: bool, record: bool = True) -> None:
         rows = self.judge.rows if everything else self.monitor.sample(self.step, self.plan)
         logits = self.network.heads(self.network.embed(self.dataset.images, rows, exact=False))
-        self.monitor.read(self.step, self._loss(), logits, rows, steer=self.step > self.plan.warm_up_steps or not record)
+        self.monitor.read(
+            self.step,
+            self.check_loss(),
+            logits,
+            rows,
+            steer=self.step > self.plan.warm_up_steps or not record,
+        )
         accuracy = self.monitor.history[-1]["accuracy"]
-        if self.plan.keep_most_accurate and self.step > self.plan.warm_up_steps and accuracy >= self.best.get("accuracy", 0):
+        if (
+            self.plan.keep_most_accurate
+            and self.step > self.plan.warm_up_steps
+            and accuracy >= self.best.get("accuracy", 0)
+        ):
             self.best = {"accuracy": accuracy, "network": copy.deepcopy(self.network.state_dict())}
 
-    def _loss(self) -> float:
-        return self.loss.item()
+    def check_loss(self) -> float:
+        """The running mean of the classification loss. This waits for the device."""
+        if not math.isfinite(loss := self.loss.item()):
+            raise TrainingError(f"the loss became NaN by step {self.step}; try a lower --learning-rate")
+        return loss
 
     def _learning_rate(self) -> float:
         """A linear rise over a tenth of the steps, then half a cosine."""
@@ -172,7 +189,9 @@ class Trainer:
         return plan.learning_rate * (shape if plan.cosine else 1)
 
     def _optimizer(self, model: torch.nn.Module, weight_decay: float) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(model.parameters(), weight_decay=weight_decay, fused=self.device.type != "meta")
+        return torch.optim.AdamW(
+            model.parameters(), weight_decay=weight_decay, fused=self.device.type != "meta"
+        )
 
 
 def _initial_network(dataset: Dataset, plan: Plan, seed: int) -> Network:

@@ -43,7 +43,9 @@ class Judge:
         seen = np.r_[cohort.rows("train"), self.rows][:20_000]
         labels = np.column_stack([cohort.classes[seen], cohort.findings[seen]]).astype(float)
         labels[labels < 0] = np.nan
-        of_class = np.where(np.isnan(labels[:, :1]), np.nan, labels[:, :1] == range(len(cohort.rules.classes)))
+        of_class = np.where(
+            np.isnan(labels[:, :1]), np.nan, labels[:, :1] == range(len(cohort.rules.classes))
+        )
         self.alike = bounds.likeness(np.column_stack([of_class, labels[:, 1:]]), cohort.groups[seen])
 
     def gauge(self, limits: Limits, regularizer: str = DEFAULT_REGULARIZER) -> Gauge:
@@ -56,7 +58,9 @@ class Judge:
     def outputs(self, logits: Sequence[Tensor], rows: np.ndarray, repaired: bool = False) -> Outputs:
         classes, findings = (part.detach().cpu() for part in logits)
         if repaired:
-            classes, findings = as_logits(*decide(classes, findings, self.cohort.rules, True), self.cohort.rules)
+            classes, findings = as_logits(
+                *decide(classes, findings, self.cohort.rules, True), self.cohort.rules
+            )
         return Outputs(classes, findings, self.context(torch.from_numpy(self.subgroups[rows])))
 
     def accuracy(self, outputs: Outputs, rows: np.ndarray) -> float:
@@ -67,4 +71,6 @@ class Judge:
     def judge(self, logits: Sequence[Tensor], gauge: Gauge, repaired: bool = False) -> Judgement:
         """Of logits for the whole validation split."""
         outputs = self.outputs(logits, self.rows, repaired)
-        return Judgement(gauge.read(outputs, self.cohort.groups[self.rows]), self.accuracy(outputs, self.rows))
+        return Judgement(
+            gauge.read(outputs, self.cohort.groups[self.rows]), self.accuracy(outputs, self.rows)
+        )

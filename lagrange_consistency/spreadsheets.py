@@ -1,0 +1,20 @@
+"""CSV files in which users' text stays text when a spreadsheet opens them."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from lagrange_consistency import storage
+
+_FORMULA = re.compile(r"(?![+-]\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?\Z|[+-]+\Z)[=+\-@\t\r]")
+
+
+def inert(cell: object) -> object:
+    """A cell that a spreadsheet would run as a formula, with an apostrophe before it."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def write_csv(path: Path, frame: pd.DataFrame) -> None:
+    safe = frame.apply(lambda cells: cells if pd.api.types.is_numeric_dtype(cells) else cells.map(inert))
+    storage.write_bytes(path, safe.rename(columns=inert).to_csv(index=False, lineterminator="\n").encode())

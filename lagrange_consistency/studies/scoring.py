@@ -1,0 +1,106 @@
+"""Scoring predictions on images that no choice has seen."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+from torch import Tensor
+
+from lagrange_consistency.budget import bounds
+from lagrange_consistency.budget.gauge import Gauge
+from lagrange_consistency.logic import rates
+from lagrange_consistency.training import scores
+from lagrange_consistency.training.predictions import prediction_table
+from lagrange_consistency.training.validation import Judge
+
+EXPECTED_FOR_COLLAPSE = 5  # images of a value, by the labels, before its absence counts as a collapse
+
+
+class Score(NamedTuple):
+    summary: dict[str, Any]
+    budgets: list[dict[str, Any]]  # one for each of the gauge's rates
+    findings: list[dict[str, Any]]  # one for each finding
+    predictions: pd.DataFrame
+
+
+def score(
+    judge: Judge, gauge: Gauge, rows: np.ndarray, logits: tuple[Tensor, Tensor], repaired: bool
+) -> Score:
+    cohort, confidence = judge.cohort, judge.confidence
+    rules, groups = cohort.rules, cohort.groups[rows]
+    classes, findings = cohort.classes[rows], cohort.findings[rows]
+    outputs = judge.outputs(logits, rows, repaired)
+    predicted, present = outputs.classes.argmax(dim=1).numpy(), (outputs.findings > 0).numpy()
+
+    budgets = []
+    broken, eligible = gauge.measure(outputs)
+    for name, eps, own, counted in zip(gauge.names, gauge.eps.tolist(), broken.T, eligible.T, strict=True):
+        rate = float(own[counted].mean()) if counted.any() else None
+        upper = bounds.upper_bound(own[counted], groups[counted], confidence)
+        budgets.append(
+            {
+                "name": name,
+                "budget": eps,
+                "images": int(counted.sum()),
+                "rate": rate,
+                "upper": upper,
+                "met": (rate or 0) <= eps,
+                "certified": upper <= eps,
+                "certifiable": bounds.smallest_eps(groups[counted], confidence) <= eps,
+            }
+        )
+
+    summary: dict[str, Any] = {}
+    for name, breaks in rates.RATES.items():
+        own = breaks(outputs.classes, outputs.findings, rules).numpy()
+        summary |= {name: float(own.mean()), f"{name}_upper": bounds.upper_bound(own, groups, confidence)}
+    balanced = scores.finding_balanced_accuracies(present, findings)
+    known = (findings >= 0).sum(axis=0)
+    accuracies = np.where(known > 0, (present == findings).sum(axis=0) / known.clip(1), np.nan)
+    summary |= {
+        "incompatible_count": rates.incompatible_count(*outputs[:2], rules).double().mean().item(),
+        "met": all(each["met"] for each in budgets),
+        "certified": all(each["certified"] for each in budgets if each["images"]),
+        "budget_used": max((each["rate"] or 0) / each["budget"] for each in budgets),
+        "balanced_accuracy": scores.balanced_accuracy(predicted, classes),
+        "accuracy": scores.mean_known(np.where(classes >= 0, predicted == classes, np.nan)),
+        "auc": _auc(logits[0].double().softmax(dim=1).numpy(), classes),
+        "finding_balanced_accuracy": scores.mean_known(balanced),
+        "finding_accuracy": scores.mean_known(accuracies),
+        "collapsed": "; ".join(_collapsed(judge, predicted, present)),
+    }
+    per_finding = [
+        {"finding": name, "accuracy": accuracy, "balanced_accuracy": own}
+        for name, accuracy, own in zip(rules.findings, accuracies, balanced, strict=True)
+    ]
+    table = prediction_table([cohort.names[row] for row in rows], *logits, rules, repaired)
+    return Score(summary, budgets, per_finding, table)
+
+
+def _auc(probabilities: np.ndarray, classes: np.ndarray) -> float:
+    """The mean of one class against the rest, over the labelled images."""
+    probabilities, classes = probabilities[classes >= 0], classes[classes >= 0]
+    if len(found := np.unique(classes)) < 2:
+        return float("nan")
+    return float(np.mean([roc_auc_score(classes == each, probabilities[:, each]) for each in found]))
+
+
+def _collapsed(judge: Judge, predicted: np.ndarray, present: np.ndarray) -> list[str]:
+    """The classes and findings that the labels lead one to expect, and that are no longer predicted."""
+    cohort = judge.cohort
+
+    def vanished(labels: np.ndarray, decisions: np.ndarray, value: int) -> bool:
+        expected = len(decisions) * (labels == value).sum() / max((labels >= 0).sum(), 1)
+        return expected >= EXPECTED_FOR_COLLAPSE and not (decisions == value).any()
+
+    found = [
+        f"class {name} is never predicted"
+        for index, name in enumerate(cohort.rules.classes)
+        if vanished(cohort.classes, predicted, index)
+    ]
+    for name, labels, decisions in zip(cohort.rules.findings, cohort.findings.T, present.T, strict=True):
+        for value, word in ((1, "never"), (0, "always")):
+            if vanished(labels, decisions, value):
+                found.append(f"finding {name} is {word} predicted")
+    return found
