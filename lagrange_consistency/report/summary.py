@@ -1,0 +1,23 @@
+"""The rows of results.csv, pooled over seeds."""
+
+import pandas as pd
+
+RATES = ("incompatibility", "insufficiency", "inconsistency")
+ACCURACIES = {"balanced_accuracy": "classes", "finding_balanced_accuracy": "findings"}
+_AVERAGED = (*RATES, "budget_used", *ACCURACIES, "auc", "trainings", "seconds")
+
+
+def summarise(rows: pd.DataFrame) -> pd.DataFrame:
+    """One row for each eps and method, in the order in which they first appear.
+
+    A measure keeps its name for its mean, and `NAME_sd` is its standard deviation (NaN with one seed).
+    `NAME_upper` is the highest seed's bound. `met` and `certified` count seeds, out of `seeds`.
+    Columns that `rows` lacks are left out.
+    """
+    how = {"seeds": ("seed", "size")} | {name: (name, "sum") for name in ("met", "certified")}
+    for name in _AVERAGED:
+        how |= {name: (name, "mean"), f"{name}_sd": (name, "std"), f"{name}_upper": (f"{name}_upper", "max")}
+    how = {name: (column, function) for name, (column, function) in how.items() if column in rows}
+    summary = rows.groupby(["eps", "method"], sort=False).agg(**how).reset_index()
+    order = summary.groupby("eps", sort=False).ngroup().argsort(kind="stable")
+    return summary.iloc[order].reset_index(drop=True)
