@@ -1,0 +1,5 @@
+"""Logging results folders to MLflow."""
+
+from lagrange_consistency.studies.tracking.tracker import Tracker
+
+__all__ = ["Tracker"]

@@ -1,0 +1,99 @@
+"""Logging one results folder, from what is on its disk alone."""
+
+import copy
+import csv
+import io
+import tempfile
+import uuid
+from pathlib import Path
+
+from filelock import FileLock
+
+from lagrange_consistency import storage
+from lagrange_consistency.report.results import MANIFEST, Results
+from lagrange_consistency.studies.tracking import entries
+from lagrange_consistency.studies.tracking.entries import Entry
+from lagrange_consistency.studies.tracking.keys import STUDY, TRAINING
+from lagrange_consistency.studies.tracking.mirror import Mirror
+from lagrange_consistency.studies.tracking.store import Store
+
+TOKEN = ".mlflow-id"
+_TABLES = ("results.csv", "budgets.csv", "findings.csv", "trials.csv")
+_REPORT = "report.html"
+
+
+def token(folder: Path) -> str:
+    """What ties a folder to its runs, also once it is moved. A study repeated from nothing gets another."""
+    file = folder / TOKEN
+    if not file.exists():
+        storage.write_bytes(file, uuid.uuid4().hex.encode())
+    return uuid.UUID(file.read_text().strip()).hex
+
+
+def is_complete(folder: Path) -> bool:
+    return all((folder / name).exists() for name in (MANIFEST, _TABLES[0], _REPORT))
+
+
+def log_folder(store: Store, experiment: str, results: Results, log_images: bool, status: str) -> None:
+    """Log what the store lacks: each finished training and, if `status` is FINISHED, the results."""
+    with store.watch(lambda: FileLock(results.folder / ".mlflow-lock").acquire(timeout=10)):
+        mirror = Mirror(store, experiment, token(results.folder))
+        mirror.put(entries.study_entry(results))
+        if status != "FINISHED" and not results.finished:
+            mirror.mark(status)
+        records = results.trainings()
+        if results.finished:  # a tuning study shares its trainings with longer ones
+            records = {name: records[name] for name in results.trials["training"]}
+        for name, record in records.items():
+            if status == "FINISHED" or not mirror.has(name, TRAINING):
+                mirror.put(entries.training_entry(results, record))
+        if status == "FINISHED":
+            _log_results(mirror, results, entries.row_entries(results, records), log_images or mirror.local)
+            mirror.mark(status)
+
+
+def _log_results(mirror: Mirror, results: Results, rows: list[Entry], private: bool) -> None:
+    """`private`: the store may have patients' images, and their names."""
+    if results.manifest["kind"] == "tuning":
+        for entry in entries.trial_entries(results):
+            mirror.put(entry)
+    for entry, predictions in zip(rows, results.rows["predictions"], strict=True):
+        mirror.put(entry)
+        if entry.key != (training := entry.tags["training"]):
+            mirror.tag(entry.key, "reuses", mirror.run_id(training))
+        if private:
+            mirror.put(Entry(entry.key, "predictions", files=[results.folder / predictions]))
+    run_ids = [mirror.run_id(entry.key) for entry in rows]
+    _write_run_ids(results.folder / _TABLES[0], run_ids)
+    tables = [results.folder / name for name in _TABLES]
+    mirror.put(Entry(STUDY, "tables", files=tables, version=storage.digest(run_ids)))
+    if private:
+        files = [results.folder / MANIFEST, results.folder / _REPORT]
+        mirror.put(Entry(STUDY, "report", files=files, version="full"))
+    elif not any(mirror.has(STUDY, "report", version) for version in ("full", "anonymous")):
+        with tempfile.TemporaryDirectory() as scratch:
+            mirror.put(Entry(STUDY, "report", files=_anonymous(results, Path(scratch)), version="anonymous"))
+
+
+def _anonymous(results: Results, folder: Path) -> list[Path]:
+    """The manifest and the report with no image, and no note that quotes the user's table."""
+    from lagrange_consistency.report.page import render
+
+    results = copy.copy(results)
+    notes = [note for note in results.manifest["notes"] if not {"'", '"'} & set(note)]
+    results.manifest = results.manifest | {"notes": notes}
+    storage.write_json(folder / MANIFEST, results.manifest)
+    storage.write_bytes(folder / _REPORT, render(results, images=False).encode())
+    return [folder / MANIFEST, folder / _REPORT]
+
+
+def _write_run_ids(file: Path, run_ids: list[str]) -> None:
+    """Every other cell keeps its text."""
+    header, *rows = csv.reader(io.StringIO(file.read_bytes().decode(), newline=""))
+    column = header.index("run_id")
+    if [row[column] for row in rows] != run_ids:
+        for row, run_id in zip(rows, run_ids, strict=True):
+            row[column] = run_id
+        text = io.StringIO(newline="")
+        csv.writer(text, lineterminator="\n").writerows([header, *rows])
+        storage.write_bytes(file, text.getvalue().encode())
