@@ -14,6 +14,7 @@ from lagrange_consistency.report.summary import ACCURACIES
 
 OURS = "lagrangian"
 
+# Several tables need the same predictions files.
 decisions = lru_cache(maxsize=128)(Results.decisions)
 
 
@@ -84,10 +85,11 @@ def balanced_difference(
     centred = np.where(size > 1, by_image - np.bincount(cell, by_image)[cell] / size, by_image)
     influence = weights * centred * np.sqrt(size / (size - 1).clip(1))
     by_patient = np.bincount(np.unique(groups, return_inverse=True)[1][image], influence)
-    mean, patients = float(by_seed.mean()), len(np.unique(groups[np.unique(image)]))
+    labelled = groups[np.unique(image)]
+    mean, patients = float(by_seed.mean()), len(np.unique(labelled))
     if patients < 2:
         return Difference(mean, math.nan, math.nan, seeds)
-    parts = [((by_patient**2).sum() * patients / (patients - 1), patients - 1)]
+    parts = [((by_patient**2).sum() * (1 - 1 / len(labelled)) / (1 - 1 / patients), patients - 1)]
     if seeds > 1:
         parts.append((by_seed.var(ddof=1) / seeds, seeds - 1))
     half = 0.0

@@ -40,6 +40,9 @@ _STYLE: Any = {
     "grid.color": "#e9ecf0",
     "xtick.major.size": 0,
     "ytick.major.size": 0,
+    "axes.ymargin": 0.1,
+    "figure.constrained_layout.wspace": 0.05,
+    "figure.constrained_layout.hspace": 0.08,
     "legend.frameon": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "report",
@@ -71,7 +74,14 @@ def add_legend(figure: Figure) -> None:
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     if found:
-        figure.legend(found.values(), found, loc="outside upper center", ncols=min(len(found), 5))
+        figure.legend(
+            found.values(),
+            found,
+            loc="outside upper center",
+            ncols=min(len(found), 7),
+            columnspacing=1.2,
+            handletextpad=0.5,
+        )
 
 
 @styled()

@@ -1,0 +1,98 @@
+"""Results in the terminal."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+import rich.table
+from rich import box
+from rich.console import Console
+from rich.text import Text
+
+from lagrange_consistency.report import tables, verdicts
+from lagrange_consistency.report.outline import outline
+from lagrange_consistency.report.results import Results
+from lagrange_consistency.report.summary import RATES
+from lagrange_consistency.report.text import plain
+from lagrange_consistency.report.wording import Cell, Table, listed, percent, rate
+
+WIDTH = 80
+_STYLES = {"good": "green", "doubt": "yellow", "bad": "red", "": ""}
+_SHORT = {
+    "Incompatibility": "Incomp.",
+    "Insufficiency": "Insuff.",
+    "Inconsistency": "Either",
+    "Certified": "Cert",
+}
+_SCORES = {
+    "balanced_accuracy": "Balanced accuracy, classes",
+    "accuracy": "Accuracy, classes",
+    "auc": "AUC, classes",
+    "finding_balanced_accuracy": "Balanced accuracy, findings",
+    "finding_accuracy": "Accuracy, findings",
+}
+
+
+def print_results(results: Results, console: Console) -> None:
+    """A table and its verdicts for each eps, after the trials of a tuning study."""
+    trials, sections, closing = outline(results)
+    _print_tables(console, trials)
+    for section in sections:
+        _print_tables(console, section.comparison, section.differences)
+        _print_sentences(console, [section.headline, *section.remarks])
+    console.print()
+    console.print(plain(closing), style="dim" if sections else "bold")
+
+
+def print_score(summary: Mapping[str, Any], budgets: Sequence[Mapping[str, Any]], console: Console) -> None:
+    """One model on one cohort, from the fields of a `Score`."""
+    own = pd.DataFrame(budgets).assign(method="Model")
+    measures = [
+        *(
+            [Cell(name.title()), Cell(f"{rate(summary[name])} ({rate(summary[f'{name}_upper'])})")]
+            for name in RATES
+        ),
+        *([Cell(label), Cell(percent(summary[name]))] for name, label in _SCORES.items()),
+    ]
+    caption = "Bounds are exact for independent images, and approximate where patients have several."
+    scores = Table("Scores", [Cell("Measure"), Cell("Value (bound)")], measures)
+    _print_tables(console, scores, tables.budgets(own, "Budgets")._replace(caption=caption))
+    missed = listed(own["name"][~own["met"]])
+    sentences = [f"The model missed its budget for {missed}." if missed else "The model met its budget."]
+    sentences += verdicts.certification(own)
+    if summary["collapsed"]:
+        sentences.append(f"Collapse: {listed(summary['collapsed'].split('; '))}.")
+    _print_sentences(console, sentences)
+
+
+def _print_tables(console: Console, *shown: Table | None) -> None:
+    for table in filter(None, shown):
+        drawn = rich.table.Table(
+            box=box.SIMPLE_HEAD, show_edge=False, padding=0, width=min(console.width, WIDTH)
+        )
+        for position, cell in enumerate(table.header):
+            header = _text(cell._replace(text=_SHORT.get(cell.text, cell.text)))
+            drawn.add_column(header, justify="right" if position else "left", overflow="fold")
+        for row in table.rows:
+            drawn.add_row(*map(_text, row))
+        console.print()
+        console.print(plain(table.title), style="bold")
+        console.print(drawn)
+        if table.caption:
+            console.print(plain(table.caption), style="dim")
+
+
+def _text(cell: Cell) -> Text:
+    text = Text.assemble((plain(cell.text).plain, _STYLES[cell.tone]))
+    return text.append(f"\n{plain(cell.below).plain}", "dim") if cell.below else text
+
+
+def _print_sentences(console: Console, sentences: Iterable[str]) -> None:
+    """The first is the verdict, and the others are listed under it."""
+    verdict, *others = sentences
+    bullets = rich.table.Table.grid(rich.table.Column(width=2), rich.table.Column(overflow="fold"))
+    for sentence in others:
+        bullets.add_row("-", plain(sentence))
+    console.print()
+    console.print(plain(verdict), style="bold")
+    console.print(bullets)
