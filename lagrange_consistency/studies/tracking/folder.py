@@ -1,11 +1,12 @@
 """Logging one results folder, from what is on its disk alone."""
 
-import copy
 import csv
 import io
+import json
 import tempfile
 import uuid
 from pathlib import Path
+from urllib.parse import urlencode
 
 from filelock import FileLock
 
@@ -14,7 +15,7 @@ from lagrange_consistency.report.results import MANIFEST, Results
 from lagrange_consistency.studies.tracking import entries
 from lagrange_consistency.studies.tracking.entries import Entry
 from lagrange_consistency.studies.tracking.keys import STUDY, TRAINING
-from lagrange_consistency.studies.tracking.mirror import Mirror
+from lagrange_consistency.studies.tracking.mirror import LONGEST, Mirror
 from lagrange_consistency.studies.tracking.store import Store
 
 TOKEN = ".mlflow-id"
@@ -36,7 +37,9 @@ def is_complete(folder: Path) -> bool:
 
 def log_folder(store: Store, experiment: str, results: Results, log_images: bool, status: str) -> None:
     """Log what the store lacks: each finished training and, if `status` is FINISHED, the results."""
-    with store.watch(lambda: FileLock(results.folder / ".mlflow-lock").acquire(timeout=10)):
+    # Against other processes only: in this one, a thread that was given up on may hold it but writes no more.
+    lock = FileLock(results.folder / ".mlflow-lock", thread_local=False, is_singleton=True)
+    with store.watch(lambda: lock.acquire(timeout=5)):
         mirror = Mirror(store, experiment, token(results.folder))
         mirror.put(entries.study_entry(results))
         if status != "FINISHED" and not results.finished:
@@ -66,7 +69,8 @@ def _log_results(mirror: Mirror, results: Results, rows: list[Entry], private: b
     run_ids = [mirror.run_id(entry.key) for entry in rows]
     _write_run_ids(results.folder / _TABLES[0], run_ids)
     tables = [results.folder / name for name in _TABLES]
-    mirror.put(Entry(STUDY, "tables", files=tables, version=storage.digest(run_ids)))
+    links = {"mlflow.note.content": _links(mirror, rows)}
+    mirror.put(Entry(STUDY, "tables", tags=links, files=tables, version=storage.digest(run_ids)))
     if private:
         files = [results.folder / MANIFEST, results.folder / _REPORT]
         mirror.put(Entry(STUDY, "report", files=files, version="full"))
@@ -75,14 +79,22 @@ def _log_results(mirror: Mirror, results: Results, rows: list[Entry], private: b
             mirror.put(Entry(STUDY, "report", files=_anonymous(results, Path(scratch)), version="anonymous"))
 
 
+def _links(mirror: Mirror, rows: list[Entry]) -> str:
+    """The parent's description, which leads to the UI's comparison at each eps."""
+    text = ""
+    for eps in dict.fromkeys(entry.params["eps"] for entry in rows):
+        runs = [mirror.run_id(entry.key) for entry in rows if entry.params["eps"] == eps]
+        query = urlencode({"runs": json.dumps(runs), "experiments": json.dumps([mirror.experiment])})
+        line = f"- [Compare the methods at eps {eps:g}](#/compare-runs?{query.replace('+', '')})\n"
+        text += line if len(text + line) <= LONGEST else ""
+    return text
+
+
 def _anonymous(results: Results, folder: Path) -> list[Path]:
-    """The manifest and the report with no image, and no note that quotes the user's table."""
+    """The manifest and the report with no image, and without the notes, which may name one."""
     from lagrange_consistency.report.page import render
 
-    results = copy.copy(results)
-    notes = [note for note in results.manifest["notes"] if not {"'", '"'} & set(note)]
-    results.manifest = results.manifest | {"notes": notes}
-    storage.write_json(folder / MANIFEST, results.manifest)
+    storage.write_json(folder / MANIFEST, results.manifest | {"notes": []})
     storage.write_bytes(folder / _REPORT, render(results, images=False).encode())
     return [folder / MANIFEST, folder / _REPORT]
 

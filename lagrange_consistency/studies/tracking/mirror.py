@@ -11,7 +11,7 @@ from lagrange_consistency.studies.tracking.models import log_model
 from lagrange_consistency.studies.tracking.store import Store, is_local
 
 _BATCH = 800  # metrics, which leaves room for params and tags in one request
-_LONGEST = 5000  # characters in a value
+LONGEST = 5000  # characters in a value
 
 
 class Mirror:
@@ -40,8 +40,8 @@ class Mirror:
             self.tag(entry.key, PARENT, self.run_id(STUDY))  # the parent may have been deleted since
         if self.has(entry.key, entry.part, entry.version):
             return
-        params = [Param(name, str(value)[:_LONGEST]) for name, value in entry.params.items()]
-        tags = [RunTag(name, str(value)[:_LONGEST]) for name, value in entry.tags.items()]
+        params = [Param(name, str(value)[:LONGEST]) for name, value in entry.params.items()]
+        tags = [RunTag(name, str(value)[:LONGEST]) for name, value in entry.tags.items()]
         metrics = self._missing(run, entry)
         call("log_batch", run_id, metrics[:_BATCH], params, tags)
         for start in range(_BATCH, len(metrics), _BATCH):

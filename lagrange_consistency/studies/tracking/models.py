@@ -1,6 +1,7 @@
 """A saved model as an MLflow model: a code file, safetensors and a list of requirements, with no pickle."""
 
 import io
+import shutil
 import tempfile
 import zipfile
 from functools import cache
@@ -38,6 +39,7 @@ def _save(scratch: Path, weights: Path, run_id: str, model_id: str) -> Path:
     from mlflow.models import Model, ModelSignature
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
+    weights = shutil.copyfile(weights, scratch / "weights.safetensors")  # MLflow reads its path as a URI
     package = scratch / "lagrange_consistency.zip"
     package.write_bytes(_package())
     params = ParamSchema([ParamSpec("repair", "boolean", False)])
@@ -45,7 +47,7 @@ def _save(scratch: Path, weights: Path, run_id: str, model_id: str) -> Path:
     library().pyfunc.save_model(
         str(scratch / NAME),
         python_model=str(Path(__file__).with_name("pyfunc.py")),
-        artifacts={"weights": str(weights.absolute()), "package": str(package)},
+        artifacts={"weights": str(weights), "package": str(package)},
         pip_requirements=_requirements(),
         mlflow_model=Model(run_id=run_id, model_id=model_id, signature=signature),
     )

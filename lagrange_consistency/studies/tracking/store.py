@@ -51,6 +51,8 @@ def experiment_name() -> str:
 
 def is_local(uri: str) -> bool:
     parts = urlsplit(uri)
+    if uri.startswith("databricks"):
+        return False
     return len(parts.scheme) < 2 or (parts.scheme in ("file", "sqlite") and not parts.netloc)
 
 
