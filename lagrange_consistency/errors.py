@@ -11,6 +11,10 @@ class InputError(ValueError):
 class TrainingError(RuntimeError):
     """A training cannot go on. Finished work is kept."""
 
+    @classmethod
+    def not_finite(cls, step: int) -> "TrainingError":
+        return cls(f"the loss or the logits became NaN by step {step}; try a lower --learning-rate")
+
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown `name`: the nearest known one, or some of them."""

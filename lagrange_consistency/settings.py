@@ -15,8 +15,8 @@ from lagrange_consistency.errors import InputError
 MethodName = Literal[
     "lagrangian", "penalty", "semantic", "unconstrained", "repair", "semantic-split", "surrogate"
 ]
-Regularizer = Literal["max-soft", "max-hard", "sum-soft", "sum-hard", "exact"]
-DEFAULT_REGULARIZER: Regularizer = "max-soft"
+Regularizer = Literal["true-max", "max-soft", "max-hard", "sum-soft", "sum-hard", "exact"]
+DEFAULT_REGULARIZER: Regularizer = "true-max"
 SMALL_SIZE, LARGE_SIZE = 48, 224  # the largest default image sizes, for `small` and for timm backbones
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -61,16 +60,15 @@ class Budget(Weighted):
     def surrogates(self, outputs: Outputs) -> Tensor:
         return torch.cat([each.evaluate(each.surrogate, outputs) for each in self.gauge.constraints], dim=1)
 
-    def update(
-        self, classes: Tensor, findings: Tensor, groups: np.ndarray | None = None, **context: Any
-    ) -> Reading:
+    def update(self, classes: Tensor, findings: Tensor, groups: Any = None, **context: Any) -> Reading:
         """Move the multipliers, given held-out logits in evaluation mode and each image's patient.
 
         The reading's `excess` is 0 or less when the model that gave these logits is within its targets.
         """
-        if not (classes.isfinite().all() and findings.isfinite().all()):
+        outputs = Outputs(classes.float(), findings.float(), context)
+        if not outputs.finite():
             raise InputError("the held-out logits are not finite, so no rate can be counted")
-        reading = self.gauge.read(Outputs(classes.float(), findings.float(), context), groups)
+        reading = self.gauge.read(outputs, groups.cpu().numpy() if isinstance(groups, Tensor) else groups)
         self.step(reading)
         return reading
 
@@ -79,9 +77,9 @@ class Budget(Weighted):
         self.weights.copy_(self._dual.step(*reading))
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"format": 1, "names": self.gauge.names, "multipliers": self._dual.multiplier().tolist()}
+        return {"format": 1, "names": self.gauge.names, **self._dual.progress()}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         if state["names"] != self.gauge.names:
             raise InputError(f"this state is of a budget on {state['names']}, not on {self.gauge.names}")
-        self._dual.multiplier.load_state_dict({"weight": torch.tensor(state["multipliers"])})
+        self._dual = Dual(self.gauge.eps, state["multipliers"], state["updates"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -21,6 +22,9 @@ class Outputs(NamedTuple):
     findings: Tensor  # [B, K]
     context: Mapping[str, Any] = {}
 
+    def finite(self) -> bool:
+        return bool(self.classes.isfinite().all() and self.findings.isfinite().all())
+
 
 PerImage = Callable[[Outputs], Tensor]
 
@@ -34,14 +38,13 @@ class Parts:
 
     @classmethod
     def by_class(cls, rules: Rules) -> "Parts":
-        return cls(
-            tuple(f"predicted {name}" for name in rules.classes), lambda out: out.classes.argmax(dim=1)
-        )
+        return cls(tuple(f"predicted {name}" for name in rules.classes), _predicted_class)
 
     @classmethod
-    def by_column(cls, column: str, values: Sequence[str]) -> "Parts":
-        """Subgroups. Each batch's context gives `column` as indices into `values`."""
-        return cls(tuple(f"{column} = {value}" for value in values), lambda out: out.context[column])
+    def by_column(cls, column: str, values: Sequence[str], index: PerImage | None = None) -> "Parts":
+        """Subgroups. Unless `index` finds them, the context gives `column` as indices into `values`."""
+        names = tuple(f"{column} = {value}" for value in values)
+        return cls(names, index or partial(_from_context, column))
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,8 @@ class Constraint:
 
 
 def bind(function: OfLogits, rules: Rules) -> PerImage:
-    return lambda out: function(out.classes, out.findings, rules)
+    """Partials, unlike lambdas, let a model that holds a budget be copied and sent to other processes."""
+    return partial(_apply, function, rules)
 
 
 def rule_surrogates(rules: Rules, regularizer: str) -> dict[str, PerImage]:
@@ -91,7 +95,7 @@ def rule_surrogates(rules: Rules, regularizer: str) -> dict[str, PerImage]:
     if regularizer not in PAIRS:
         raise InputError(f"unknown regularizer {regularizer!r}; {suggest(regularizer, PAIRS)}")
     first, second = (bind(function, rules) for function in PAIRS[regularizer])
-    return dict(zip(RATES, (first, second, lambda out: first(out) + second(out)), strict=True))
+    return dict(zip(RATES, (first, second, partial(_add, first, second)), strict=True))
 
 
 def rule_constraints(
@@ -104,3 +108,21 @@ def rule_constraints(
         for within in (None, *parts)
         for name, eps in limits.by_rate().items()
     ]
+
+
+def _apply(function: OfLogits, rules: Rules, outputs: Outputs) -> Tensor:
+    return function(outputs.classes, outputs.findings, rules)
+
+
+def _add(first: PerImage, second: PerImage, outputs: Outputs) -> Tensor:
+    return first(outputs) + second(outputs)
+
+
+def _predicted_class(outputs: Outputs) -> Tensor:
+    return outputs.classes.argmax(dim=1)
+
+
+def _from_context(column: str, outputs: Outputs) -> Tensor:
+    if column not in outputs.context:
+        raise InputError(f"a budget by {column!r} needs the keyword {column}= in `loss` and in `update`")
+    return torch.as_tensor(outputs.context[column], device=outputs.classes.device)

@@ -1,17 +1,20 @@
 """Dual ascent on Cooper, with a step that needs no tuning."""
 
+from typing import Any
+
 import cooper
 import numpy as np
 import torch
 from torch import Tensor
 
-GAIN = 0.25  # the share by which one update changes a multiplier whose rate is twice its target
-START = 0.2
+GAIN = 0.2  # the share by which one update changes a multiplier whose rate is twice its target
+START = 0.7
 FLOOR = 0.02  # added to a multiplier to scale its step, so that it can reach zero and leave it
 CAP = 30.0
 AIM = 0.9  # of the target, so that several noisy rates are often within their targets at once
 RISE = 1.0
 KP = 0.0
+PATIENCE = 40
 
 
 class _CappedMultiplier(cooper.multipliers.DenseMultiplier):
@@ -28,10 +31,10 @@ class Dual(cooper.ConstrainedMinimizationProblem):
     error keeps a model that has not learnt yet from winding its multipliers up.
     """
 
-    def __init__(self, eps: np.ndarray) -> None:
+    def __init__(self, eps: np.ndarray, multipliers: list[float] | None = None, updates: int = 0) -> None:
         super().__init__()
-        self.eps = eps
-        self.multiplier = _CappedMultiplier(init=torch.full((len(eps),), START))
+        self.eps, self.updates = eps, updates
+        self.multiplier = _CappedMultiplier(init=torch.tensor(multipliers or [START] * len(eps)))
         self.rates = cooper.Constraint(cooper.ConstraintType.INEQUALITY, multiplier=self.multiplier)
         ascent = torch.optim.SGD(self.multiplier.parameters(), lr=GAIN, maximize=True)
         if KP:
@@ -46,14 +49,24 @@ class Dual(cooper.ConstrainedMinimizationProblem):
 
     def compute_cmp_state(self, rates: np.ndarray, targets: np.ndarray) -> cooper.CMPState:
         error = (rates - AIM * targets) / np.maximum(targets, self.eps / 4)
-        error = np.nan_to_num(error).clip(-1, RISE)  # a rate with no images leaves its multiplier alone
+        fall = min(1, (self.updates / PATIENCE) ** 2)
+        error = np.nan_to_num(error).clip(
+            -fall, np.where(rates > targets, RISE, 0)
+        )  # a rate with no images leaves its multiplier alone
         violation = torch.from_numpy(error).float() * (self.multiplier().detach() + FLOOR)
         return cooper.CMPState(observed_constraints={self.rates: cooper.ConstraintState(violation)})
 
     def step(self, rates: np.ndarray, targets: np.ndarray) -> Tensor:
         """The multipliers after one step."""
         with torch.inference_mode(False), torch.enable_grad():
+            self.updates += 1
             self.optimizer.zero_grad()
             self.compute_cmp_state(rates, targets).compute_dual_lagrangian().backward()
             self.optimizer.dual_step()
             return self.multiplier().detach()
+
+    def progress(self) -> dict[str, Any]:
+        return {"multipliers": self.multiplier().tolist(), "updates": self.updates}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dual, (self.eps, *self.progress().values())  # Cooper's problems cannot be copied as they are

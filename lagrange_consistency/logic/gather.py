@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import Rules
 
 CERTAIN = 1e4
@@ -14,7 +15,7 @@ CERTAIN = 1e4
 
 def contradicting(findings: Tensor, rules: Rules) -> Tensor:
     """[B, K] -> [B, C, L]: each class's incompatible findings, padded with surely absent ones."""
-    return _gather(findings, indices(rules, findings.device)[0])
+    return _gather(findings, rules, 0)
 
 
 def supporting(findings: Tensor, rules: Rules) -> Tensor:
@@ -22,7 +23,7 @@ def supporting(findings: Tensor, rules: Rules) -> Tensor:
 
     A class that needs no support gets one surely present finding, and so is never insufficient.
     """
-    return _gather(findings, indices(rules, findings.device)[1])
+    return _gather(findings, rules, 1)
 
 
 @lru_cache(maxsize=32)
@@ -39,7 +40,9 @@ def indices(rules: Rules, device: torch.device) -> tuple[Tensor, Tensor]:
         return table(rules.contradicts, absent), table(rules.supports, absent + 1)
 
 
-def _gather(findings: Tensor, index: Tensor) -> Tensor:
+def _gather(findings: Tensor, rules: Rules, rule: int) -> Tensor:
+    _check_shape("finding", findings, len(rules.findings))
+    index = indices(rules, findings.device)[rule]
     certain = findings.new_full((len(findings), 1), CERTAIN)
     padded = torch.cat([findings, -certain, certain], dim=1)
     return padded.index_select(1, index.flatten()).unflatten(1, index.shape)
@@ -47,4 +50,10 @@ def _gather(findings: Tensor, index: Tensor) -> Tensor:
 
 def of_predicted(per_class: Tensor, classes: Tensor) -> Tensor:
     """[B, C] -> [B]: the value of each image's predicted class."""
+    _check_shape("class", classes, per_class.shape[1])
     return per_class.gather(1, classes.argmax(dim=1, keepdim=True)).squeeze(1)
+
+
+def _check_shape(kind: str, logits: Tensor, count: int) -> None:
+    if logits.shape[1:] != (count,):
+        raise InputError(f"these rules take {kind} logits of shape [B, {count}], not {list(logits.shape)}")

@@ -20,5 +20,6 @@ PAIRS: dict[str, tuple[OfLogits, OfLogits]] = {
     "sum-soft": (incompatibility_sum, insufficiency_max),
     "max-hard": (partial(incompatibility_max, hard=True), partial(insufficiency_max, hard=True)),
     "max-soft": (incompatibility_max, insufficiency_max),
+    "true-max": (partial(incompatibility_max, exact_max=True), partial(insufficiency_max, exact_max=True)),
     "exact": (semantic_incompatibility, semantic_insufficiency),
 }

@@ -34,7 +34,6 @@ def outline(results: Results, anonymous: bool = False) -> Outline:
     trials = tables.trials(results.trials, rows) if manifest["kind"] == "tuning" else None
     if rows.empty:
         return Outline(trials, [], verdicts.none_feasible(results.trials))
-    rows["collapsed"] = rows["collapsed"].astype(object).fillna("")
     every_budget = _numbered(results.budgets) if anonymous else results.budgets
     sections, everything = [], (rows, every_budget, difference_table(results))
     for limits in manifest["budgets"]:

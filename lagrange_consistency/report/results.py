@@ -76,5 +76,8 @@ class Results:
         return {file.stem: storage.read_json(file) for file in files}
 
     def _read(self, name: str, text: tuple[str, ...]) -> pd.DataFrame:
-        converters = dict.fromkeys(text, str)
-        return pd.read_csv(self.folder / name, converters=converters, float_precision="round_trip")
+        """A class may be called None or NA, so only an empty number is missing."""
+        table = pd.read_csv(
+            self.folder / name, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=[""]
+        )
+        return table.fillna(dict.fromkeys(text, ""))

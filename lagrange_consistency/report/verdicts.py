@@ -12,7 +12,7 @@ from lagrange_consistency.report.summary import ACCURACIES, RATES
 from lagrange_consistency.report.wording import counted, exact, in_seeds, listed, percent, rate
 
 _REMARKS = {
-    "slack": "The budget is slack for {who}: its multipliers ended at zero.",
+    "slack": "The budget is slack for {who}: its multipliers ended at zero, so it no longer binds.",
     "out of reach": "The budget is out of reach for {who}: nothing tried was within the validation target, "
     "and the nearest missed on test.",
     "met by collapse": "For {who}, the budget was met by collapse.",

@@ -46,7 +46,7 @@ class Ledger:
         self, method: str, limits: Limits, seed: int, choices: Sequence[Choice], charged: Sequence[Choice]
     ) -> dict[str, Any]:
         """Score `choices`, one for each split of the data, and save the last one's model."""
-        key = {"method": method, "eps": limits.eps, "seed": seed}
+        key: dict[str, Any] = {"method": method, "eps": limits.eps, "seed": seed}
         name, repaired = f"{method}-eps{limits.eps}-seed{seed}", method == "repair"
         parts = []
         for choice in choices:
@@ -57,7 +57,7 @@ class Ledger:
         scored = score(self.judge, self.judge.gauge(limits), self.tested, (classes, findings), repaired)
 
         final = choices[-1]
-        row = key | scored.summary | _on_validation(final)
+        row: dict[str, Any] = key | scored.summary | _on_validation(final)
         row |= {
             "within_target": all(choice.judgement.reading.excess <= 0 for choice in choices),
             "trainings": len(charged),

@@ -87,20 +87,20 @@ def _auc(probabilities: np.ndarray, classes: np.ndarray) -> float:
 
 
 def _collapsed(judge: Judge, predicted: np.ndarray, present: np.ndarray) -> list[str]:
-    """The classes and findings that the labels lead one to expect, and that are no longer predicted."""
+    """The classes and findings that are predicted under a twentieth as often as the labels lead one to expect."""
     cohort = judge.cohort
 
     def vanished(labels: np.ndarray, decisions: np.ndarray, value: int) -> bool:
         expected = len(decisions) * (labels == value).sum() / max((labels >= 0).sum(), 1)
-        return expected >= EXPECTED_FOR_COLLAPSE and not (decisions == value).any()
+        return expected >= EXPECTED_FOR_COLLAPSE and (decisions == value).sum() < expected / 20
 
     found = [
-        f"class {name} is never predicted"
+        f"class {name} is hardly ever predicted"
         for index, name in enumerate(cohort.rules.classes)
         if vanished(cohort.classes, predicted, index)
     ]
     for name, labels, decisions in zip(cohort.rules.findings, cohort.findings.T, present.T, strict=True):
-        for value, word in ((1, "never"), (0, "always")):
+        for value, word in ((1, "hardly ever"), (0, "nearly always")):
             if vanished(labels, decisions, value):
                 found.append(f"finding {name} is {word} predicted")
     return found

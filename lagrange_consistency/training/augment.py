@@ -8,30 +8,31 @@ from torch.nn.functional import grid_sample
 from lagrange_consistency.data.dataset import Augmentation
 from lagrange_consistency.training.device import send
 
-SLIGHT_ROTATION = 15.0
-
 
 def augment(images: Tensor, amounts: Augmentation, rng: np.random.Generator) -> Tensor:
-    """uint8 [B, S, S, channels] -> float [B, channels, S, S]. A flip or turn that is unset is left out."""
-    count, size = images.shape[:2]
-    turn, zoom, across, down, right, low, brightness, contrast = rng.uniform(-1, 1, (8, count))
-    angle = turn * np.radians(SLIGHT_ROTATION if amounts.rotation is None else amounts.rotation)
+    """uint8 [B, S, S, channels] -> float [B, channels, S, S]."""
+    turn, zoom, across, down, right, low, brightness, contrast = rng.uniform(-1, 1, (8, len(images)))
+    angle = turn * np.radians(amounts.rotation or 0)
     cos, sin = np.cos(angle), np.sin(angle)
     scale = 1 + zoom * amounts.zoom
     x = scale * (np.sign(across) if amounts.horizontal_flip else 1)
     y = scale * (np.sign(down) if amounts.vertical_flip else 1)
     drawn = [cos * x, sin * x, -sin * y, cos * y, 2 * amounts.shift * right, 2 * amounts.shift * low]
     drawn += [1 + contrast * amounts.contrast, 255 * brightness * amounts.brightness]
-    by_x, by_y, offset, light = send(np.stack(drawn, axis=1, dtype=np.float32), images.device).split(2, dim=1)
+    maps, light = send(np.stack(drawn, axis=1, dtype=np.float32), images.device).split([6, 2], dim=1)
 
-    # An affine grid is a row plus a column, which is several times cheaper than affine_grid's product.
-    axis = torch.linspace(1 / size - 1, 1 - 1 / size, size, device=images.device)[:, None]
-    row = (axis * by_x[:, None] + offset[:, None]).flatten(1)
-    column = (axis * by_y[:, None]).repeat(1, 1, size)
-    grid = (row[:, None] + column).view(count, size, size, 2)
-    pixels = images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
-    pixels = grid_sample(pixels, grid, padding_mode="border", align_corners=False)
-
+    pixels = warp(images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format), maps)
     gain, lift = light.T[:, :, None, None, None]
     mean = pixels.mean(dim=(1, 2, 3), keepdim=True)
     return pixels.mul_(gain).add_(mean * (1 - gain) + lift)
+
+
+def warp(pixels: Tensor, maps: Tensor) -> Tensor:
+    """Resample [B, channels, S, S] by affine maps [B, 6]: where x leads, where y leads, and the offset."""
+    count, size = len(pixels), pixels.shape[-1]
+    by_x, by_y, offset = maps[:, None].split(2, dim=2)
+    # An affine grid is a row plus a column, which is several times cheaper than affine_grid's product.
+    axis = torch.linspace(1 / size - 1, 1 - 1 / size, size, device=pixels.device)[:, None]
+    row, column = (axis * by_x + offset).flatten(1), (axis * by_y).repeat(1, 1, size)
+    grid = (row[:, None] + column).view(count, size, size, 2)
+    return grid_sample(pixels, grid, padding_mode="border", align_corners=False)

@@ -9,6 +9,7 @@ from lagrange_consistency.data.dataset import Augmentation, Dataset
 from lagrange_consistency.settings import LARGE_SIZE, SMALL_SIZE, Recipe
 from lagrange_consistency.training.device import choose_device
 from lagrange_consistency.training.models import SMALL
+from lagrange_consistency.training.symmetry import settle_symmetries
 
 
 @dataclass(frozen=True)
@@ -52,14 +53,6 @@ def make_plan(recipe: Recipe, dataset: Dataset) -> Plan:
     batch_size = recipe.batch_size or (32 if thesis or dataset.preprocessing.size > 96 else 64)
     steps = recipe.steps or _steps(len(dataset.cohort.rows("train")), batch_size, device.type)
     decay = 0.0 if thesis else 0.05
-    augmentation = dataset.cohort.augmentation
-    if thesis:  # crop, horizontal flip, brightness and contrast, unless the task says otherwise
-        augmentation = replace(
-            augmentation,
-            horizontal_flip=augmentation.horizontal_flip is not False,
-            vertical_flip=bool(augmentation.vertical_flip),
-            rotation=augmentation.rotation or 0.0,
-        )
     return Plan(
         backbone=backbone,
         pretrained=pretrained,
@@ -70,12 +63,12 @@ def make_plan(recipe: Recipe, dataset: Dataset) -> Plan:
         warm_up_steps=int(recipe.warm_up * steps),
         finish=recipe.finish,
         batch_size=batch_size,
-        learning_rate=recipe.learning_rate or (2e-4 if thesis else 3e-3 if backbone == SMALL else 1e-3),
+        learning_rate=recipe.learning_rate or (2e-4 if thesis else 2e-3 if backbone == SMALL else 1e-3),
         weight_decay=decay if recipe.weight_decay is None else recipe.weight_decay,
         cosine=not thesis,
         one_label=thesis,
         keep_most_accurate=thesis,
-        augmentation=augmentation,
+        augmentation=_as_in_thesis(dataset.cohort.augmentation) if thesis else settle_symmetries(dataset),
         device=str(device),
     )
 
@@ -83,3 +76,13 @@ def make_plan(recipe: Recipe, dataset: Dataset) -> Plan:
 def _steps(images: int, batch_size: int, device: str) -> int:
     """About 20 passes over the training images, within what the device does in minutes."""
     return int(np.clip(round(20 * images / batch_size, -2), 800, 20_000 if device == "cuda" else 3_000))
+
+
+def _as_in_thesis(amounts: Augmentation) -> Augmentation:
+    """Crops, horizontal flips, brightness and contrast, unless the task says otherwise."""
+    return replace(
+        amounts,
+        horizontal_flip=amounts.horizontal_flip is not False,
+        vertical_flip=bool(amounts.vertical_flip),
+        rotation=amounts.rotation or 0.0,
+    )

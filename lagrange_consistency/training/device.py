@@ -47,7 +47,13 @@ def prepare_for_training(device: torch.device) -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
+def seed_device(device: torch.device, seed: int) -> None:
+    """Seed this device's generator alone, which is quick enough for every step."""
+    cuda = device.type == "cuda"
+    (torch.cuda.default_generators[device.index or 0] if cuda else torch.default_generator).manual_seed(seed)
+
+
 def send(array: np.ndarray, device: torch.device) -> Tensor:
     """Copy to the device without waiting for it."""
-    tensor = torch.from_numpy(np.require(array, requirements="CW"))
+    tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)

@@ -53,6 +53,7 @@ class Network(nn.Module):
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"the backbone cannot take images of {size} px: {error}") from error
         self.heads = Heads(width, rules, bottleneck)
+        self.train()
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def features(self, pixels: Tensor, exact: bool = False) -> Tensor:

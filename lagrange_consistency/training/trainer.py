@@ -4,36 +4,32 @@ import copy
 import math
 import time
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lagrange_consistency.budget.budget import Budget
-from lagrange_consistency.data.dataset import Augmentation, Dataset
+from lagrange_consistency.data.dataset import Dataset
 from lagrange_consistency.errors import TrainingError
 from lagrange_consistency.training.augment import augment
 from lagrange_consistency.training.batches import Batch, Sampler, classification_loss
 from lagrange_consistency.training.defaults import Plan
-from lagrange_consistency.training.device import prepare_for_training, send
+from lagrange_consistency.training.device import prepare_for_training, seed_device, send
 from lagrange_consistency.training.methods import Method
 from lagrange_consistency.training.models import Network, build_backbone
 from lagrange_consistency.training.monitor import Monitor
-from lagrange_consistency.training.symmetry import settle_symmetries
 from lagrange_consistency.training.validation import Judge
 
-SYMMETRY_AT = 0.2  # of the steps
-WARM_UP_READINGS, READINGS = 4, 25
-FINISH_STEPS, FINISH_READINGS = 300, 30
-FINISH_BATCH, FINISH_IMAGES = 512, 8192
-FINISH_RATE = 0.03  # the most that one step can move a logit
-MIX = 0.0
+WARM_UP_READINGS, READINGS, FINISH_READINGS = 4, 25, 30
+FINISH_STEPS = 8  # between two readings
+FINISH_BATCH, FINISH_IMAGES = 512, 6400
+FINISH_RATE = 0.015  # about the most that one step moves a logit
 
 
 class Trainer:
-    """Trains one network by one method, in three phases of the same loop.
+    """Trains one network by one method, in three phases that take the same step.
 
     In the warm-up no rule counts, so all methods can start from its state. Then the method's loss term
     is added. In the finish the backbone is frozen and the heads go on alone, on cached features.
@@ -49,7 +45,6 @@ class Trainer:
         if self.term:
             self.term.to(self.device)
         self.sampler = Sampler(dataset.cohort, plan.batch_size, plan.one_label)
-        self.augmentation = plan.augmentation
         self.monitor = Monitor(judge, method, self.term)
         self.step, self.seconds = 0, 0.0
         self.best: dict[str, Any] = {}  # the most accurate checkpoint, where the plan keeps it
@@ -63,14 +58,13 @@ class Trainer:
         while self.step < until:
             started = time.perf_counter()
             if self.step == plan.warm_up_steps:
-                self._read(everything=True, record=False)
-            if self.step == int(SYMMETRY_AT * plan.steps):
-                self.augmentation = settle_symmetries(self.network, self.dataset, self.augmentation)
+                self._read(self.judge.rows, steer=True)
             if not self.network.training:
                 self.network.train()
             self._descend(self.network, self._batch(self.step), self._learning_rate())
             if self.step in readings:
-                self._read(everything=plan.keep_most_accurate)
+                rows = self.judge.rows if plan.keep_most_accurate else self.monitor.sample(self.step, plan)
+                self._read(rows, steer=self.step > plan.warm_up_steps)
             self.seconds += time.perf_counter() - started
             on_step(self)
 
@@ -88,27 +82,30 @@ class Trainer:
             rate = FINISH_RATE / (1 + cached.inputs.abs().sum(dim=1).mean().item())
             rng = np.random.default_rng((self.seed, self.plan.steps))
             within = False
-            # A budget that has not been within its targets yet gets up to four times as long.
+            # A budget that has not been within its targets yet goes on, with ever larger steps.
             for done in range(1, 4 * FINISH_READINGS + 1):
-                for _ in range(FINISH_STEPS // FINISH_READINGS):
+                for _ in range(FINISH_STEPS):
                     picks = send(rng.integers(len(cached.inputs), size=FINISH_BATCH), self.device)
-                    self._descend(heads, Batch(*(part[picks] for part in cached)), rate)
-                with torch.no_grad():
-                    within |= self.monitor.read(
-                        self.step, self.check_loss(), heads(validation), self.judge.rows
-                    )
+                    batch = Batch(*(part[picks] for part in cached))
+                    self._descend(heads, batch, rate * max(1, done / FINISH_READINGS) ** 2)
+                within |= self.monitor.read(self.step, self.check_loss(), heads(validation), self.judge.rows)
                 checkpoints.append(copy.deepcopy(heads.state_dict()))
                 if done >= FINISH_READINGS and within:
                     break
         self.seconds += time.perf_counter() - started
         return checkpoints, validation
 
+    def check_loss(self) -> float:
+        """The running mean of the classification loss. This waits for the device."""
+        if not math.isfinite(loss := self.loss.item()):
+            raise TrainingError.not_finite(self.step)
+        return loss
+
     def state_dict(self) -> dict[str, Any]:
         return {
             **{name: getattr(self, name) for name in ("step", "seconds", "best", "loss")},
             "network": self.network.state_dict(),
             "optimizer": self.optimizer.state_dict(),
-            "augmentation": asdict(self.augmentation),
             "monitor": self.monitor.state_dict(),
             "budget": self.term.state_dict() if isinstance(self.term, Budget) else None,
         }
@@ -119,21 +116,17 @@ class Trainer:
         self.loss.copy_(state["loss"])
         self.network.load_state_dict(state["network"])
         self.optimizer.load_state_dict(copy.deepcopy(state["optimizer"]))
-        self.augmentation = Augmentation(**state["augmentation"])
         self.monitor.load_state_dict(state["monitor"])
         if self.term and state["budget"]:
             self.term.load_state_dict(state["budget"])
 
-    def _descend(self, model: torch.nn.Module, batch: Batch, learning_rate: float) -> None:
+    def _descend(self, model: nn.Module, batch: Batch, learning_rate: float) -> None:
         """An ordinary step. It reads nothing from the device."""
         classes, findings = model(batch.inputs)
         loss = classification_loss(classes, findings, batch)
         self.loss.lerp_(loss.detach(), max(0.05, 1 / (self.step + 1)))
         if self.term and self.step >= self.plan.warm_up_steps:
-            if MIX:
-                a = torch.rand(len(classes), 1) * MIX
-                classes, findings = classes.lerp(classes.roll(1, 0), a), findings.lerp(findings.roll(1, 0), a)
-            loss = loss + self.term.loss(classes, findings, **self.judge.context(batch.subgroups))
+            loss = loss + self.term.loss(classes, findings, subgroups=batch.subgroups)
         self.optimizer.param_groups[0]["lr"] = learning_rate
         self.optimizer.zero_grad()
         loss.backward()
@@ -143,44 +136,27 @@ class Trainer:
     def _batch(self, step: int) -> Batch:
         """All of a step's randomness, dropout included, derives from the seed and the step."""
         rng = np.random.default_rng((self.seed, step))
-        _seed_torch(int(rng.integers(2**63)), self.device)
+        seed_device(self.device, int(rng.integers(2**63)))
         rows, labels, weights = self.sampler.draw(rng)
-        pixels = augment(send(self.dataset.images[rows], self.device), self.augmentation, rng)
-        return Batch(
-            pixels, *(send(part, self.device) for part in (labels, weights, self.judge.subgroups[rows]))
-        )
+        parts = self.dataset.images[rows], labels, weights, self.judge.subgroups[rows]
+        images, *rest = (send(part, self.device) for part in parts)
+        return Batch(augment(images, self.plan.augmentation, rng), *rest)
 
     @torch.no_grad()
     def _cached_features(self) -> Batch:
-        count = max(4, min(FINISH_IMAGES // self.plan.batch_size, self.plan.steps // 8))
+        count = max(4, min(FINISH_IMAGES // self.plan.batch_size, self.plan.steps // 10))
         batches = map(self._batch, range(self.step, self.step + count))
         encoded = [batch._replace(inputs=self.network.features(batch.inputs)) for batch in batches]
         return Batch(*map(torch.cat, zip(*encoded, strict=True)))
 
     @torch.no_grad()
-    def _read(self, everything: bool, record: bool = True) -> None:
-        rows = self.judge.rows if everything else self.monitor.sample(self.step, self.plan)
+    def _read(self, rows: np.ndarray, steer: bool) -> None:
         logits = self.network.heads(self.network.embed(self.dataset.images, rows, exact=False))
-        self.monitor.read(
-            self.step,
-            self.check_loss(),
-            logits,
-            rows,
-            steer=self.step > self.plan.warm_up_steps or not record,
-        )
+        self.monitor.read(self.step, self.check_loss(), logits, rows, steer)
         accuracy = self.monitor.history[-1]["accuracy"]
-        if (
-            self.plan.keep_most_accurate
-            and self.step > self.plan.warm_up_steps
-            and accuracy >= self.best.get("accuracy", 0)
-        ):
+        eligible = self.plan.keep_most_accurate and self.step > self.plan.warm_up_steps
+        if eligible and accuracy >= self.best.get("accuracy", 0):
             self.best = {"accuracy": accuracy, "network": copy.deepcopy(self.network.state_dict())}
-
-    def check_loss(self) -> float:
-        """The running mean of the classification loss. This waits for the device."""
-        if not math.isfinite(loss := self.loss.item()):
-            raise TrainingError(f"the loss became NaN by step {self.step}; try a lower --learning-rate")
-        return loss
 
     def _learning_rate(self) -> float:
         """A linear rise over a tenth of the steps, then half a cosine."""
@@ -188,10 +164,9 @@ class Trainer:
         shape = min(done / 0.1, (1 + math.cos(math.pi * max(done - 0.1, 0) / 0.9)) / 2)
         return plan.learning_rate * (shape if plan.cosine else 1)
 
-    def _optimizer(self, model: torch.nn.Module, weight_decay: float) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(
-            model.parameters(), weight_decay=weight_decay, fused=self.device.type != "meta"
-        )
+    def _optimizer(self, model: nn.Module, weight_decay: float) -> torch.optim.Optimizer:
+        fused = self.device.type in ("cpu", "cuda")
+        return torch.optim.AdamW(model.parameters(), weight_decay=weight_decay, fused=fused)
 
 
 def _initial_network(dataset: Dataset, plan: Plan, seed: int) -> Network:
@@ -205,11 +180,6 @@ def _initial_network(dataset: Dataset, plan: Plan, seed: int) -> Network:
     return network
 
 
-def _seed_torch(seed: int, device: torch.device) -> None:
-    cuda = device.type == "cuda"
-    (torch.cuda.default_generators[device.index or 0] if cuda else torch.default_generator).manual_seed(seed)
-
-
 def _spread(start: int, end: int, count: int) -> set[int]:
-    """Up to `count` evenly spaced steps after `start`, at least 10 apart, ending at `end`."""
+    """About `count` evenly spaced steps after `start`, at least 10 apart, ending at `end`."""
     return set(range(end, start, -max(10, (end - start) // count)))

@@ -1,6 +1,7 @@
 """The validation split, as every method is steered and judged on it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +36,10 @@ class Judge:
     ) -> None:
         self.cohort, self.confidence = cohort, confidence
         self.columns, self.subgroups = subgroups(cohort, by_column)
-        self.parts = [Parts.by_column(column, values) for column, values in self.columns.items()]
+        self.parts = [
+            Parts.by_column(column, values, partial(_subgroup, position))
+            for position, (column, values) in enumerate(self.columns.items())
+        ]
         if by_class:
             self.parts.insert(0, Parts.by_class(cohort.rules))
         self.rows = cohort.rows("val")
@@ -52,16 +56,13 @@ class Judge:
         constraints = rule_constraints(self.cohort.rules, limits, regularizer, self.parts)
         return Gauge(constraints, self.confidence, self.alike)
 
-    def context(self, subgroups: Tensor) -> dict[str, Tensor]:
-        return dict(zip(self.columns, subgroups.T, strict=True))
-
     def outputs(self, logits: Sequence[Tensor], rows: np.ndarray, repaired: bool = False) -> Outputs:
         classes, findings = (part.detach().cpu() for part in logits)
         if repaired:
             classes, findings = as_logits(
                 *decide(classes, findings, self.cohort.rules, True), self.cohort.rules
             )
-        return Outputs(classes, findings, self.context(torch.from_numpy(self.subgroups[rows])))
+        return Outputs(classes, findings, {"subgroups": torch.from_numpy(self.subgroups[rows])})
 
     def accuracy(self, outputs: Outputs, rows: np.ndarray) -> float:
         predicted, present = decide(outputs.classes, outputs.findings, self.cohort.rules)
@@ -74,3 +75,7 @@ class Judge:
         return Judgement(
             gauge.read(outputs, self.cohort.groups[self.rows]), self.accuracy(outputs, self.rows)
         )
+
+
+def _subgroup(position: int, outputs: Outputs) -> Tensor:
+    return outputs.context["subgroups"][:, position]

@@ -21,7 +21,8 @@ from lagrange_consistency.training.trainer import Trainer
 from lagrange_consistency.training.validation import Judge, Judgement
 
 FORMAT = 1
-CHECKPOINT_SECONDS = 10.0  # or longer, so that saving takes at most 2 % of the time
+CHECKPOINT_SECONDS = 10.0
+CHECKPOINT_SPACING = 50  # times as long as saving takes, if that is longer
 
 
 class Observer(Protocol):
@@ -41,8 +42,8 @@ class Choice:
 
     @property
     def multipliers(self) -> dict[str, float]:
-        """As they were when the checkpoint was read."""
-        entry = self.record["history"][self.checkpoint - self.record["checkpoints"]]
+        """As the training ended."""
+        entry = self.record["history"][-1]
         return {key.partition("/")[2]: value for key, value in entry.items() if key.startswith("multiplier/")}
 
 
@@ -94,9 +95,8 @@ class Workshop:
                 "fold": self.fold,
                 "weights": method.weights,
                 "eps": method.limits.eps if method.limits else None,
-                "plan": asdict(self.plan) | {"augmentation": asdict(trainer.augmentation)},
+                "plan": asdict(self.plan),
                 "seconds": trainer.seconds,
-                "checkpoints": len(heads),
                 "history": trainer.monitor.history,
             }
             storage.write_json(record, about)
@@ -152,7 +152,9 @@ class Workshop:
             if (started := time.monotonic()) >= due:
                 trainer.check_loss()
                 _save(checkpoint, trainer.state_dict())
-                due = time.monotonic() + max(CHECKPOINT_SECONDS, 50 * (time.monotonic() - started))
+                due = time.monotonic() + max(
+                    CHECKPOINT_SECONDS, CHECKPOINT_SPACING * (time.monotonic() - started)
+                )
             self.observer.on_step(f"{method}, seed {trainer.seed}", trainer.step, self.plan.steps)
 
         trainer.run(until, on_step)

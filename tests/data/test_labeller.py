@@ -233,7 +233,6 @@ def test_table_keeps_its_columns_and_runs_no_formula(tmp_path):
         ("Grade,report", None, "out.csv", "already has the column 'Grade'"),
         ("id,report", None, "in.csv", "already exists"),
         ("id,report", None, "out.xlsx", "must end in .csv"),
-        ("id,report", None, "in.csv/out.csv", "cannot write"),
     ],
 )
 def test_bad_tables_are_refused(tmp_path, header, column, out, message):

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lagrange_consistency import Results, load_model
+from lagrange_consistency.cli import main
 from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.dataset import SPLITS
 from lagrange_consistency.data.mimic import GRADE_CAVEAT, build_task
@@ -203,3 +205,17 @@ def test_wrong_folders_and_earlier_results_are_refused(tree, tmp_path):
     with pytest.raises(InputError, match="already exists"):
         build_task(tree.jpg, tree.reports, tmp_path)
     assert (tmp_path / "task.yaml").read_text() == "mine"
+
+
+@pytest.mark.usefixtures("no_reporting")
+def test_from_the_download_to_a_trained_model(tmp_path):
+    tree = write_mimic_tree(tmp_path, train=300, held_out=100)
+    assert (
+        main(["mimic", str(tree.jpg), "--reports", str(tree.reports), "--out", str(tmp_path / "task")]) == 0
+    )
+    options = "--methods lagrangian --eps 0.3 --steps 150 --image-size 32 --batch-size 32 --backbone small"
+    command = ["budget", "--data", str(tmp_path / "task" / "task.yaml"), "--out", str(tmp_path / "out")]
+    assert main([*command, *options.split()]) == 0
+    row = Results(tmp_path / "out").rows.iloc[0]
+    assert row.auc > 0.7
+    assert len(load_model(tmp_path / "out" / row.model).predict(tree.jpg / tree.truth["image"][0])) == 1

@@ -15,10 +15,11 @@ from lagrange_consistency.data.dataset import SPLITS
 from lagrange_consistency.data.mimic.download import FRONTAL, image_states, open_reports, read_metadata
 from lagrange_consistency.data.mimic.labeller import COLUMNS, GRADE_CAVEAT, ReportLabels, label_report
 from lagrange_consistency.data.mimic.lists import given_grades, in_cohort, published_split
-from lagrange_consistency.data.mimic.report_table import refuse_existing, write_text
 from lagrange_consistency.data.splits import hash_split
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import EDEMA
+from lagrange_consistency.spreadsheets import write_csv
+from lagrange_consistency.storage import refuse_existing, write_bytes
 
 T = TypeVar("T")
 _UNREPORTED = ReportLabels(None, {})
@@ -101,8 +102,8 @@ def build_task(
         if lacking := [grade for grade in EDEMA.classes if grade not in seen]:
             warnings.append(f"The {split} split has no image of grade {', '.join(lacking)}.")
 
-    write_text(labels, table.to_csv(index=False, lineterminator="\n"))
-    write_text(task, _task_text(labels.name, jpg_root))
+    write_csv(labels, table)
+    write_bytes(task, _task_text(labels.name, jpg_root).encode())
     return Summary(
         task=task,
         images={split: int((table["split"] == split).sum()) for split in SPLITS},

@@ -1,0 +1,189 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+
+from lagrange_consistency import InputError, Limits, Recipe
+from lagrange_consistency.data.cohort import read_cohort
+from lagrange_consistency.data.dataset import Augmentation
+from lagrange_consistency.data.loading import load_dataset
+from lagrange_consistency.training.augment import augment
+from lagrange_consistency.training.batches import Sampler
+from lagrange_consistency.training.defaults import image_sizes, make_plan
+from lagrange_consistency.training.methods import Method
+from lagrange_consistency.training.models import build_backbone
+from lagrange_consistency.training.symmetry import settle_symmetries
+from lagrange_consistency.training.trainer import Trainer
+from lagrange_consistency.training.validation import Judge
+
+LAGRANGIAN = Method("lagrangian", limits=Limits.of(0.1))
+STILL = Augmentation(False, False, 0, 0, 0, 0, 0)
+
+
+@pytest.fixture(scope="module")
+def dataset(small_phantom):
+    return load_dataset(read_cohort(small_phantom), 24)
+
+
+def trainer(dataset, method=LAGRANGIAN, **recipe):
+    plan = make_plan(Recipe(**{"steps": 40, "batch_size": 16, "device": "cpu"} | recipe), dataset)
+    return Trainer(dataset, Judge(dataset.cohort), plan, 0, method)
+
+
+def same_weights(one, other):
+    pairs = zip(one.network.state_dict().values(), other.network.state_dict().values(), strict=True)
+    return all(torch.equal(*pair) for pair in pairs)
+
+
+@pytest.mark.parametrize("stop", [7, 20, 33])
+@pytest.mark.parametrize("preset", ["default", "thesis"])
+def test_the_state_dict_holds_everything(dataset, stop, preset):
+    whole, first, second = (trainer(dataset, preset=preset, backbone="small") for _ in range(3))
+    whole.run(40)
+    first.run(stop)
+    second.load_state_dict(first.state_dict())
+    second.run(40)
+    whole.finish(), second.finish()
+    assert same_weights(whole, second)
+    assert whole.monitor.history == second.monitor.history
+
+
+def test_a_shared_warm_up_changes_nothing(dataset):
+    alone, shared, warm = trainer(dataset), trainer(dataset), trainer(dataset, Method())
+    warm.run(20)
+    shared.load_state_dict(warm.state_dict())
+    alone.run(40), shared.run(40), warm.run(40)
+    assert same_weights(alone, shared)
+    assert not same_weights(alone, warm)
+
+
+def test_validation_labels_enter_no_gradient(dataset):
+    cohort = dataset.cohort
+    findings = np.where(cohort.split[:, None] == "val", 1 - cohort.findings, cohort.findings)
+    runs = [trainer(each) for each in (dataset, replace(dataset, cohort=replace(cohort, findings=findings)))]
+    for run in runs:
+        run.run(40), run.finish()
+    assert same_weights(*runs)
+
+
+def test_an_ordinary_step_makes_no_stray_tensor_and_reads_no_value(dataset):
+    """Either would raise on the meta device."""
+    plan = replace(make_plan(Recipe(steps=1000, warm_up=0), dataset), device="meta")
+    run = Trainer(dataset, Judge(dataset.cohort, by_class=True, by_column=["view"]), plan, 0, LAGRANGIAN)
+    run.step = 1
+    run.run(4)
+    assert all(weight.grad.is_meta for weight in run.network.parameters())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_training_on_a_gpu(dataset):
+    run = trainer(dataset, device="cuda", steps=200, backbone="small")
+    run.run(200)
+    assert run.finish()[1].is_cuda
+    assert run.monitor.history[-1]["loss"] < run.monitor.history[0]["loss"]
+
+
+@pytest.mark.parametrize("one_label", [False, True])
+def test_every_value_of_a_label_weighs_the_same(dataset, one_label):
+    sampler, rng = Sampler(dataset.cohort, 64, one_label), np.random.default_rng(0)
+    rows, labels, weights = map(np.concatenate, zip(*(sampler.draw(rng) for _ in range(4000)), strict=True))
+    scale = 2 if one_label else 1
+    mass = [scale * np.bincount(*pair) / len(rows) for pair in zip(labels.T, weights.T, strict=True)]
+    assert mass[0] == pytest.approx([1 / 4] * 4, rel=0.1)
+    assert np.ravel(mass[1:]) == pytest.approx([1 / 14] * 14, rel=0.2)
+    assert not weights[:, 1:][dataset.cohort.findings[rows] < 0].any()
+    assert set(rows) <= set(dataset.cohort.rows("train"))
+    assert one_label or len(set(rows)) == 400
+
+
+def test_augmentation_differs_by_image_and_can_be_turned_off(dataset):
+    images, rng = torch.from_numpy(dataset.images[[0] * 16]), np.random.default_rng(0)
+    upright = images.permute(0, 3, 1, 2).float()
+    assert len(augment(images, Augmentation(), rng).unique(dim=0)) == 16
+    assert torch.allclose(augment(images, STILL, rng), upright, atol=0.01)
+    flipped = augment(images, replace(STILL, horizontal_flip=True), rng)
+    mirrored, same = (((flipped - x).abs() < 0.01).flatten(1).all(1) for x in (upright.flip(3), upright))
+    assert (mirrored ^ same).all() and mirrored.any() and same.any()
+
+
+SHAPES = {
+    "dot": np.clip(3 - np.hypot(*np.mgrid[-5:6, -5:6]), 0, 1),
+    "big dot": np.clip(5 - np.hypot(*np.mgrid[-5:6, -5:6]), 0, 1),
+    "level": np.ones((2, 9)),
+    "upright": np.ones((9, 2)),
+    "rising": np.eye(9)[::-1],
+    "falling": np.eye(9),
+}
+
+
+@pytest.mark.parametrize(
+    ("shapes", "side", "expected"),
+    [
+        (("dot", "big dot"), None, (True, True, 180)),
+        (("dot", "dot"), 1, (False, True, 15)),
+        (("dot", "dot"), 0, (True, False, 15)),
+        (("level", "upright"), None, (True, True, 15)),
+        (("rising", "falling"), None, (False, False, 15)),
+    ],
+)
+def test_flips_and_turns_are_used_only_where_labels_allow(dataset, shapes, side, expected):
+    rng, size = np.random.default_rng(0), len(dataset.images)
+    images = rng.integers(0, 40, (size, 48, 48, 1), dtype=np.uint8)
+    classes = rng.integers(0, 2, size)
+    for image, label in zip(images, classes, strict=True):
+        shape = SHAPES[shapes[label]]
+        centre = rng.integers(14, 35, 2)
+        if side is not None:
+            centre[side] = rng.integers(8, 20) + 20 * label
+        top, left = centre - np.array(shape.shape) // 2
+        image[top : top + shape.shape[0], left : left + shape.shape[1], 0] += (200 * shape).astype(np.uint8)
+    classes[100:] = -1
+    cohort = replace(dataset.cohort, classes=classes, findings=np.full((size, 7), -1))
+    found = settle_symmetries(replace(dataset, images=images, cohort=cohort))
+    assert (found.horizontal_flip, found.vertical_flip, found.rotation) == expected
+
+
+def test_the_task_file_overrules_the_symmetry_test(dataset):
+    chosen = Augmentation(horizontal_flip=True, vertical_flip=True, rotation=3)
+    assert settle_symmetries(replace(dataset, cohort=replace(dataset.cohort, augmentation=chosen))) == chosen
+
+
+def test_the_thesis_preset(dataset):
+    recipe = Recipe(preset="thesis")
+    plan = make_plan(recipe, dataset)
+    assert (plan.backbone, image_sizes(recipe)[1], plan.batch_size) == ("resnet18", 224, 32)
+    assert (plan.learning_rate, plan.weight_decay, plan.cosine) == (2e-4, 0, False)
+    assert plan.one_label and plan.keep_most_accurate and plan.augmentation.horizontal_flip
+
+
+def test_the_thesis_preset_keeps_the_most_accurate_checkpoint(dataset):
+    run = trainer(dataset, Method(), preset="thesis", backbone="small", steps=80, warm_up=0, finish=False)
+    run.run(80)
+    assert run.best["accuracy"] == max(entry["accuracy"] for entry in run.monitor.history[1:])
+    run.finish()
+    assert torch.equal(run.network.heads.linear.weight, run.best["network"]["heads.linear.weight"])
+
+
+def test_a_bottleneck_predicts_the_class_from_the_findings_alone(dataset):
+    heads = trainer(dataset, architecture="bottleneck").network.heads
+    classes, findings = heads(torch.randn(5, 128))
+    assert findings.shape == (5, 7)
+    assert torch.equal(classes, heads.from_findings(findings))
+
+
+def test_backbone_weights_come_from_a_folder(tmp_path):
+    source = timm.create_model("resnet10t")
+    safetensors.torch.save_file(source.state_dict(), tmp_path / "model.safetensors")
+    loaded = build_backbone("resnet10t", 32, 3, weights=tmp_path)
+    assert torch.equal(loaded.layer4[0].conv1.weight, source.layer4[0].conv1.weight)
+    with pytest.raises(InputError, match="cannot load backbone 'resnet18'"):
+        build_backbone("resnet18", 32, 3, weights=tmp_path)
+    with pytest.raises(InputError, match="did you mean 'resnet18'"):
+        build_backbone("resnet-18", 32, 3)
+
+
+def test_a_transformer_is_built_for_the_image_size():
+    assert build_backbone("vit_tiny_patch16_224", 32, 1)(torch.zeros(2, 1, 32, 32)).shape == (2, 192)
