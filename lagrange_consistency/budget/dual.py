@@ -12,9 +12,7 @@ START = 0.7
 FLOOR = 0.02  # added to a multiplier to scale its step, so that it can reach zero and leave it
 CAP = 30.0
 AIM = 0.9  # of the target, so that several noisy rates are often within their targets at once
-RISE = 1.0
-KP = 0.0
-PATIENCE = 40
+PATIENCE = 40  # updates until multipliers fall as fast as they rise
 
 
 class _CappedMultiplier(cooper.multipliers.DenseMultiplier):
@@ -28,7 +26,8 @@ class Dual(cooper.ConstrainedMinimizationProblem):
 
     A rate falls roughly as a power of its multiplier, so the error is relative to the target and the
     step relative to the multiplier. That suits every eps and every scale of surrogate. Clipping the
-    error keeps a model that has not learnt yet from winding its multipliers up.
+    error keeps a model that has not learnt yet from winding its multipliers up. Multipliers fall slowly
+    at first, because the rules also supervise unlabelled images, even where the budget is loose.
     """
 
     def __init__(self, eps: np.ndarray, multipliers: list[float] | None = None, updates: int = 0) -> None:
@@ -37,22 +36,13 @@ class Dual(cooper.ConstrainedMinimizationProblem):
         self.multiplier = _CappedMultiplier(init=torch.tensor(multipliers or [START] * len(eps)))
         self.rates = cooper.Constraint(cooper.ConstraintType.INEQUALITY, multiplier=self.multiplier)
         ascent = torch.optim.SGD(self.multiplier.parameters(), lr=GAIN, maximize=True)
-        if KP:
-            ascent = cooper.optim.nuPI(
-                self.multiplier.parameters(),
-                lr=GAIN,
-                Kp=KP,
-                maximize=True,
-                init_type=cooper.optim.nuPIInitType.ZEROS,
-            )
         self.optimizer = cooper.optim.SimultaneousOptimizer(self, [], ascent)
 
     def compute_cmp_state(self, rates: np.ndarray, targets: np.ndarray) -> cooper.CMPState:
         error = (rates - AIM * targets) / np.maximum(targets, self.eps / 4)
         fall = min(1, (self.updates / PATIENCE) ** 2)
-        error = np.nan_to_num(error).clip(
-            -fall, np.where(rates > targets, RISE, 0)
-        )  # a rate with no images leaves its multiplier alone
+        # Only a rate over its target raises its multiplier, and one with no images leaves it alone.
+        error = np.nan_to_num(error).clip(-fall, np.where(rates > targets, 1, 0))
         violation = torch.from_numpy(error).float() * (self.multiplier().detach() + FLOOR)
         return cooper.CMPState(observed_constraints={self.rates: cooper.ConstraintState(violation)})
 

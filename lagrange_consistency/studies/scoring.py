@@ -87,7 +87,7 @@ def _auc(probabilities: np.ndarray, classes: np.ndarray) -> float:
 
 
 def _collapsed(judge: Judge, predicted: np.ndarray, present: np.ndarray) -> list[str]:
-    """The classes and findings that are predicted under a twentieth as often as the labels lead one to expect."""
+    """Classes and findings that are predicted under a twentieth as often as the labels suggest."""
     cohort = judge.cohort
 
     def vanished(labels: np.ndarray, decisions: np.ndarray, value: int) -> bool:

@@ -28,6 +28,6 @@ def finding_balanced_accuracies(present: np.ndarray, truth: np.ndarray) -> np.nd
 def overall_accuracy(
     predicted: np.ndarray, present: np.ndarray, classes: np.ndarray, findings: np.ndarray
 ) -> float:
-    """What checkpoints and trials are chosen by: the mean of the class's and the findings' balanced accuracy."""
+    """What models are chosen by: the mean of the class's and the findings' balanced accuracy."""
     both = [balanced_accuracy(predicted, classes), mean_known(finding_balanced_accuracies(present, findings))]
     return float(np.nan_to_num(mean_known(np.array(both))))

@@ -15,7 +15,7 @@ QUICK = Recipe(steps=16, image_size=16, batch_size=16, device="cpu")
 
 
 def simulated(needed, slope):
-    """Trainings whose rates reach their targets at the weights `needed`, and which any weight costs accuracy."""
+    """Trainings whose rates reach their targets at the weights `needed`. Any weight costs accuracy."""
 
     def train(weights):
         rates = TARGETS * (np.array(needed) / weights) ** slope
