@@ -119,9 +119,12 @@ def _weights_file(path: Path) -> Path:
 
 
 def _small_backbone(channels: int) -> nn.Module:
-    """Strides stand in for pooling, whose memory traffic would take most of a CPU's time."""
+    """Strides stand in for pooling, whose memory traffic would take most of a CPU's time.
+
+    Widths are multiples of 16, the length of a CPU's vectors: batch norm is slower on 24 than on 32.
+    """
     layers: list[nn.Module] = []
-    for inputs, outputs, kernel in ((channels, 24, 4), (24, 48, 3), (48, 96, 3), (96, 128, 3)):
+    for inputs, outputs, kernel in ((channels, 32, 4), (32, 48, 3), (48, 96, 3), (96, 128, 3)):
         convolution = nn.Conv2d(inputs, outputs, kernel, stride=2, padding=1, bias=False)
         layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
