@@ -34,8 +34,8 @@ SIZES = {
     ),
     "small": Size(
         Recipe(preset="thesis", backbone="small", image_size=48, steps=1200, learning_rate=1e-3),
-        (0, 0.5, 2),
-        ((0.5, 0.5), (2, 2)),
+        (0, 0.2, 1),
+        ((0.2, 0.2), (1, 1)),
         (0.1, 0.3, 1),
     ),
 }
