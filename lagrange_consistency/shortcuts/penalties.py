@@ -1,0 +1,84 @@
+"""Explanation penalties: how much the class logits draw on the masked pixels.
+
+Each takes a model, normalised images [B, channels, H, W] and masks [B, 1, H, W]. It returns what
+`model(images)` returns and one fp32 value an image, which is 0 where the mask is empty.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from lagrange_consistency.shortcuts.decomposition import Outputs, decompose
+from lagrange_consistency.shortcuts.replacement import replacement
+
+
+def cdep(model: Callable[[Tensor], Outputs], images: Tensor, masks: Tensor) -> tuple[Outputs, Tensor]:
+    """The mean magnitude of the masked pixels' part of the logits, centred over classes."""
+    outputs, relevant = decompose(model, images, masks)
+    return outputs, _centred(_classes(relevant)).abs().mean(dim=1) * _marked(masks)
+
+
+def cdep_sigmoid(model: Callable[[Tensor], Outputs], images: Tensor, masks: Tensor) -> tuple[Outputs, Tensor]:
+    """As published (Rieger et al., 2020): the mean over classes of sigmoid(the masked part - the rest)."""
+    outputs, relevant = decompose(model, images, masks)
+    return outputs, (2 * _classes(relevant) - _classes(outputs)).sigmoid().mean(dim=1) * _marked(masks)
+
+
+def input_gradients(
+    model: Callable[[Tensor], Outputs], images: Tensor, masks: Tensor
+) -> tuple[Outputs, Tensor]:
+    """Right for the right reasons (Ross et al., 2017): squared gradients of the log-probabilities."""
+    images = images.detach().requires_grad_()
+    outputs = model(images)
+    (slopes,) = torch.autograd.grad(_classes(outputs).log_softmax(dim=1).sum(), images, create_graph=True)
+    return outputs, (slopes.float() * masks).square().sum(dim=(1, 2, 3))
+
+
+def expected_gradients(
+    model: Callable[[Tensor], Outputs], images: Tensor, masks: Tensor
+) -> tuple[Outputs, Tensor]:
+    """Erion et al., 2021: the predicted class's attributions, from one point on the way to another image."""
+    outputs = model(images)
+    steps = images - images.roll(1, dims=0)
+    points = (images - torch.rand_like(images[:, :1, :1, :1]) * steps).detach().requires_grad_()
+    with _KeepRunningStatistics():
+        logits = _centred(_classes(model(points)))
+    chosen = logits.gather(1, _classes(outputs).argmax(dim=1, keepdim=True))
+    (slopes,) = torch.autograd.grad(chosen.sum(), points, create_graph=True)
+    return outputs, (slopes.float() * steps * masks).abs().sum(dim=(1, 2, 3))
+
+
+PENALTIES: dict[str, Callable[..., tuple[Any, Tensor]]] = {
+    "cdep": cdep,
+    "cdep-sigmoid": cdep_sigmoid,
+    "input-gradients": input_gradients,
+    "expected-gradients": expected_gradients,
+    "replacement": replacement,
+}
+
+
+class _KeepRunningStatistics(TorchFunctionMode):
+    """Batch norm uses the batch's statistics without recording them. A model need not be a module."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function is torch.nn.functional.batch_norm and kwargs["training"]:
+            args = (args[0], None, None)
+        elif function is Tensor.add_ and args[0].dtype == torch.long and args[0].ndim == 0:
+            return args[0]  # num_batches_tracked
+        return function(*args, **kwargs)
+
+
+def _classes(outputs: Tensor | tuple[Tensor, ...]) -> Tensor:
+    return (outputs if isinstance(outputs, Tensor) else outputs[0]).float()
+
+
+def _centred(logits: Tensor) -> Tensor:
+    return logits - logits.mean(dim=1, keepdim=True)
+
+
+def _marked(masks: Tensor) -> Tensor:
+    return masks.flatten(1).any(dim=1)
