@@ -1,7 +1,8 @@
 """Decoded images on disk: one memory-mapped file for each list of paths and array shape.
 
-Beside `pixels`, an index holds a stamp and a content hash for each row that is surely on disk. A row whose
-stamp differs from its file's is decoded again, which both resumes a stopped build and notices a change.
+Beside `pixels`, an index holds a stamp, a content hash and the full size of each row that is surely on disk.
+A row whose stamp differs from its file's is decoded again, which both resumes a stopped build and notices a
+change.
 """
 
 import os
@@ -10,22 +11,28 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
 
 from lagrange_consistency import storage
 from lagrange_consistency.data.dataset import Preprocessing
-from lagrange_consistency.data.decoding import decode
-from lagrange_consistency.data.images import in_parallel, render, unreadable
+from lagrange_consistency.data.images import IMAGES, Source, in_parallel, unreadable
 from lagrange_consistency.errors import InputError
 
-FORMAT = 1  # changes whenever the layout or the decoding does
+FORMAT = 2  # changes whenever the layout or the decoding does
 CHUNK = 32
 SAVE_SECONDS = 5
 KEEP_DAYS = 30
 
 Progress = Callable[[int, int], None]
+
+
+class Cached(NamedTuple):
+    pixels: np.ndarray  # uint8 [N, size, size, channels], read-only
+    hashes: np.ndarray  # uint64 [N]: of the content
+    shapes: np.ndarray  # int64 [N, 2]: height and width at full size
 
 
 def cache_root() -> Path:
@@ -44,11 +51,17 @@ def stamp(path: Path, *settings: float) -> int:
 
 
 def cached_images(
-    paths: Sequence[Path], preprocessing: Preprocessing, progress: Progress | None, places: Sequence[str] = ()
-) -> tuple[np.ndarray, np.ndarray]:
-    """Read-only images [N, size, size, channels] and their content hashes [N]."""
+    paths: Sequence[Path],
+    preprocessing: Preprocessing,
+    progress: Progress | None,
+    places: Sequence[str] = (),
+    source: Source = IMAGES,
+) -> Cached:
+    """The files as squares. Those that the cache lacks are decoded first."""
     shape = (len(paths), preprocessing.size, preprocessing.size, preprocessing.channels)
-    folder = cache_root() / storage.digest(FORMAT, shape, list(map(str, paths)))
+    if not paths:  # an empty file cannot be mapped
+        return Cached(np.zeros(shape, np.uint8), np.zeros(0, np.uint64), np.zeros((0, 2), np.int64))
+    folder = cache_root() / storage.digest(FORMAT, source.name, shape, list(map(str, paths)))
     with FileLock(folder.with_suffix(".lock")):
         folder.mkdir(mode=0o700, exist_ok=True)
         os.utime(folder)
@@ -60,24 +73,25 @@ def cached_images(
                 _detach(folder / "pixels")
                 index[rows] = 0
                 _save(folder, index)
-            if problems := _fill(folder, index, rows, stamps, paths, preprocessing, progress):
-                raise unreadable(problems, paths, places)
-        return np.memmap(folder / "pixels", np.uint8, "r", shape=shape), index[:, 1].astype(np.uint64)
+            if problems := _fill(folder, index, rows, stamps, paths, preprocessing, progress, source):
+                raise unreadable(problems, paths, places, source)
+        pixels = np.memmap(folder / "pixels", np.uint8, "r", shape=shape)
+        return Cached(pixels, index[:, 1].astype(np.uint64), index[:, 2:])
 
 
 def _open(folder: Path, shape: tuple[int, ...]) -> np.ndarray:
-    """The index, int64 [N, 2]. A damaged cache starts again."""
+    """The index, int64 [N, 4]. A damaged cache starts again."""
     pixels, size = folder / "pixels", int(np.prod(shape))
     with suppress(OSError, ValueError):
         if pixels.stat().st_size == size:
-            return np.fromfile(folder / "index", np.int64).reshape(shape[0], 2)
+            return np.fromfile(folder / "index", np.int64).reshape(shape[0], 4)
     (folder / "index").unlink(missing_ok=True)
     pixels.unlink(missing_ok=True)
     if size > shutil.disk_usage(folder).free:
         raise OSError(0, f"{size / 1e9:.1f} GB are needed, and the disk has less room")
     pixels.touch(mode=0o600)
     os.truncate(pixels, size)
-    return np.zeros((shape[0], 2), dtype=np.int64)
+    return np.zeros((shape[0], 4), dtype=np.int64)
 
 
 def _detach(pixels: Path) -> None:
@@ -98,32 +112,33 @@ def _fill(
     paths: Sequence[Path],
     preprocessing: Preprocessing,
     progress: Progress | None,
+    source: Source,
 ) -> dict[int, str]:
     """Decode `rows` straight to disk. Return the cause for each that cannot be read."""
     problems: dict[int, str] = {}
 
-    def write(chunk: list[int]) -> dict[int, int]:
-        hashes = {}
+    def write(chunk: list[int]) -> dict[int, tuple[int, ...]]:
+        entries: dict[int, tuple[int, ...]] = {}
         with (folder / "pixels").open("r+b") as file:
             for row in chunk:
                 try:
-                    picture = decode(paths[row], preprocessing.size)
+                    picture = source.decode(paths[row], preprocessing.size)
                 except InputError as error:
                     problems[row] = str(error)
                     continue
-                image = render(picture, preprocessing)
+                image = source.render(picture, preprocessing)
                 file.seek(row * image.nbytes)
                 file.write(image.data)
-                hashes[row] = picture.content_hash()
-        return hashes
+                entries[row] = stamps[row], picture.content_hash(), *picture.shape
+        return entries
 
     chunks = [rows[start : start + CHUNK].tolist() for start in range(0, len(rows), CHUNK)]
     done, saved = len(paths) - len(rows), time.monotonic()
     try:
         with in_parallel(write, chunks) as results:
-            for chunk, hashes in zip(chunks, results, strict=True):
-                for row, content in hashes.items():
-                    index[row] = stamps[row], content
+            for chunk, entries in zip(chunks, results, strict=True):
+                for row, entry in entries.items():
+                    index[row] = entry
                 done += len(chunk)
                 if time.monotonic() - saved > SAVE_SECONDS:
                     _save(folder, index)

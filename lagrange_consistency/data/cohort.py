@@ -19,7 +19,7 @@ from lagrange_consistency.errors import InputError
 def read_cohort(task_path: Path, require: Sequence[str] = SPLITS) -> Cohort:
     """Read a task file and its tables, but no image. The splits in `require` must have rows."""
     task = read_task(task_path)
-    table, files, split = _read_tables(task, task_path.parent)
+    table, files, masks, split = _read_tables(task, task_path.parent)
     classes, class_reading = read_classes(table[task.label], task)
     readings, notes = [class_reading], []
 
@@ -62,7 +62,7 @@ def read_cohort(task_path: Path, require: Sequence[str] = SPLITS) -> Cohort:
     _check_required(task_path, split, require, declared)
 
     return Cohort(
-        name=task_path.stem,
+        name=task.name or f"{task_path.parent.resolve().name}/{task_path.stem}",
         rules=task.rules(),
         augmentation=task.augmentation,
         names=table[task.image].tolist(),
@@ -78,12 +78,13 @@ def read_cohort(task_path: Path, require: Sequence[str] = SPLITS) -> Cohort:
         notes=tuple(notes),
         grey=task.grey,
         leave_out_duplicates=task.duplicate_images == "leave_out",
+        mask_paths=masks[keep].tolist() if task.ignore_mask else None,
     )
 
 
-def _read_tables(task: Task, home: Path) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-    """All rows, with each one's image file and the split of its table."""
-    tables, files, split = [], [], []
+def _read_tables(task: Task, home: Path) -> tuple[pd.DataFrame, np.ndarray, np.ndarray, np.ndarray]:
+    """All rows, with each one's image file, its mask file and the split of its table."""
+    tables, files, masks, split = [], [], [], []
     for name, file in task.table.items():
         path = locate(home, file)
         table = read_table(path, task.columns(), task.sheet)
@@ -91,9 +92,19 @@ def _read_tables(task: Task, home: Path) -> tuple[pd.DataFrame, np.ndarray, np.n
             table.index = f"{name} table " + table.index
         folder = locate(home, task.image_folder) if task.image_folder else path.absolute().parent
         files += image_paths(table[task.image], folder, task.image_suffix)
+        if task.ignore_mask:
+            folder = locate(home, task.mask_folder) if task.mask_folder else folder
+            masks += _mask_paths(table[task.ignore_mask], folder, task.unknown)
         split += [name] * len(table)
         tables.append(table)
-    return pd.concat(tables).fillna(""), np.array(files, dtype=object), np.array(split, dtype="U5")
+    whole = pd.concat(tables).fillna("")
+    return whole, np.array(files, dtype=object), np.array(masks, dtype=object), np.array(split, dtype="U5")
+
+
+def _mask_paths(column: pd.Series, folder: Path, unknown: Sequence[str]) -> list[Path | None]:
+    named = ~column.map(loose).isin(["", *map(loose, unknown)])
+    paths = map(Path, image_paths(column[named], folder))
+    return [next(paths) if has_mask else None for has_mask in named]
 
 
 def _check_repeats(column: pd.Series, files: np.ndarray) -> None:

@@ -22,6 +22,7 @@ class Picture:
     shape: tuple[int, int]  # height and width at full size
     inverted: bool = False  # the lowest value is white
     detail: bytes = b""  # stands for what a reduced decoding left out
+    lossy: bool = False  # from a JPEG
 
     def content_hash(self) -> int:
         digest = hashlib.sha256(repr((self.pixels.shape, self.inverted)).encode())
@@ -83,7 +84,7 @@ def _bitmap(path: Path, size: int) -> Picture:
         if image.has_transparency_data:
             flat = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
         pixels = np.asarray(flat if flat.mode in ("L", "RGB") else flat.convert("RGB"))
-        return Picture(_simplest(pixels), (height, width), detail=detail)
+        return Picture(_simplest(pixels), (height, width), detail=detail, lossy=jpeg)
 
 
 def _dicom(path: Path) -> Picture:

@@ -17,6 +17,7 @@ from lagrange_consistency.errors import InputError
 FEW = 20  # a column with up to this many values may hold categories
 MAX_CLASSES = 1000
 _IMAGE = r"image|img|file|path|dicom"
+_MASK = r"mask|ignore"
 _GROUP = r"^(patient|subject|participant|case|group)s?[ -]?(id|no|number)?$"
 _LABEL = r"\b(label|class|diagnosis|dx|grade|severity|target|category)\b"
 
@@ -24,8 +25,11 @@ _LABEL = r"\b(label|class|diagnosis|dx|grade|severity|target|category)\b"
 def draft_task(table: Path, out: Path, sheet: str = "") -> str:
     """The text of a task file that is to be saved as `out`. The rules are left for the user."""
     frame = read_table(table, sheet=sheet)
-    image = _image(frame, table)
-    values = {name: _distinct(frame[name]) for name in frame if name != image}
+    masks = [
+        name for name in _named(frame.columns, _MASK) if file_columns(frame.loc[frame[name] != "", [name]])
+    ]
+    image = _image(frame.drop(columns=masks), table)
+    values = {name: _distinct(frame[name]) for name in frame if name not in (image, *masks)}
     group = next(iter(_named(values, _GROUP)), "")
     split = next((name for name, seen in values.items() if seen and seen.keys() <= SPLIT_WORDS.keys()), "")
     values = {name: seen for name, seen in values.items() if seen and name not in (group, split)}
@@ -46,6 +50,8 @@ def draft_task(table: Path, out: Path, sheet: str = "") -> str:
     lines += [f"{key}: {_text(value)}" for key, value in keys.items() if value]
     if not locate(table.parent, frame[image].iloc[0]).exists():
         lines.append("# image_folder: FOLDER  # the first image was not found beside the table")
+    for name in masks:  # left as a comment, since a column of masks as often marks the lesion itself
+        lines.append(f"# ignore_mask: {_text(name)}  # if white marks what the model must not use")
     lines.append(f"group: {_text(group)}" if group else "# group: COLUMN  # if a patient has several images")
     lines.append(
         f"split: {_text(split)}" if split else "# split_fractions: {train: 0.6, val: 0.2, test: 0.2}"

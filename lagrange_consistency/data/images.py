@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -52,19 +53,37 @@ def levels(picture: Picture) -> tuple[float, float]:
 
 def render(picture: Picture, preprocessing: Preprocessing) -> np.ndarray:
     """uint8 [size, size, channels]: the whole picture, centred on black."""
-    pixels, size = picture.pixels, preprocessing.size
+    pixels = picture.pixels
     if pixels.dtype != np.uint8:
         black, white = levels(picture)
         pixels = to_bytes(pixels, min(black, preprocessing.black), max(white, preprocessing.white))
-    image = Image.fromarray(255 - pixels if picture.inverted else pixels)
-    if preprocessing.channels == 1:
+    return fit(255 - pixels if picture.inverted else pixels, picture.shape, preprocessing)
+
+
+def fit(pixels: np.ndarray, shape: tuple[int, int], preprocessing: Preprocessing) -> np.ndarray:
+    """Pixels of uint8 or float32, whose full size is `shape`, scaled into a square of zeros."""
+    image, size = Image.fromarray(pixels), preprocessing.size
+    if pixels.ndim == 3 and preprocessing.channels == 1:
         image = image.convert("L")
-    height, width = (max(1, round(side * size / max(picture.shape))) for side in picture.shape)
+    height, width = (max(1, round(side * size / max(shape))) for side in shape)
     image = image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3)
-    square = np.zeros((size, size, preprocessing.channels), dtype=np.uint8)
+    square = np.zeros((size, size, preprocessing.channels), dtype=pixels.dtype)
     top, left = (size - height) // 2, (size - width) // 2
     square[top : top + height, left : left + width] = np.atleast_3d(np.asarray(image))
     return square
+
+
+@dataclass(frozen=True)
+class Source:
+    """A kind of file that becomes a square array."""
+
+    name: str
+    decode: Callable[[Path, int], Picture]
+    render: Callable[[Picture, Preprocessing], np.ndarray]
+    if_missing: str  # what to tell a user whose table names a file that is not there
+
+
+IMAGES = Source("images", decode, render, "Check `image_folder`, or set `missing_images: leave_out`")
 
 
 @contextmanager
@@ -80,7 +99,9 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
             pool.shutdown(cancel_futures=True)
 
 
-def unreadable(problems: Mapping[int, str], paths: Sequence[Path], places: Sequence[str] = ()) -> InputError:
+def unreadable(
+    problems: Mapping[int, str], paths: Sequence[Path], places: Sequence[str] = (), source: Source = IMAGES
+) -> InputError:
     """One error for all the rows that have a problem. Missing files come last, as there may be many."""
     rows = sorted(problems, key=lambda row: (problems[row] == "missing", row))
     shown = rows if len(rows) <= LISTED else rows[: LISTED // 4]
@@ -89,5 +110,5 @@ def unreadable(problems: Mapping[int, str], paths: Sequence[Path], places: Seque
     )
     more = f"; and {len(rows) - len(shown):,} more" if len(shown) < len(rows) else ""
     if places and "missing" in problems.values():
-        more += ". Check `image_folder`, or set `missing_images: leave_out`"
-    return InputError(f"{len(rows):,} of {len(paths):,} images cannot be read: {listed}{more}")
+        more += f". {source.if_missing}"
+    return InputError(f"{len(rows):,} of {len(paths):,} {source.name} cannot be read: {listed}{more}")

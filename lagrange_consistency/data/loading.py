@@ -11,9 +11,10 @@ import pandas as pd
 
 from lagrange_consistency import storage
 from lagrange_consistency.data.cache import FORMAT, cache_root, cached_images, stamp
-from lagrange_consistency.data.dataset import Cohort, Dataset, Preprocessing
+from lagrange_consistency.data.dataset import Cohort, Dataset, Masks, Preprocessing
 from lagrange_consistency.data.decoding import decode
 from lagrange_consistency.data.images import in_parallel, levels
+from lagrange_consistency.data.masks import load_masks
 from lagrange_consistency.errors import InputError
 
 MIN_SIZE, MAX_SIZE = 16, 4096
@@ -31,7 +32,7 @@ def load_dataset(
 
     A given `preprocessing` is used as it is. Otherwise the training images alone decide it: without `size`,
     they keep their typical longer side, up to `max_size`. Use the returned dataset's cohort from here on,
-    since the task may ask to set duplicates aside.
+    since the task may ask to set duplicates aside, and a mask may turn out to be blank.
     """
     if size is not None and not MIN_SIZE <= size <= MAX_SIZE:
         raise InputError(f"--image-size must be from {MIN_SIZE} to {MAX_SIZE}, not {size}")
@@ -44,14 +45,17 @@ def load_dataset(
                 black=found["black"],
                 white=found["white"],
             )
-        images, hashes = cached_images(cohort.paths, preprocessing, progress, cohort.places)
+        images, hashes, shapes = cached_images(cohort.paths, preprocessing, progress, cohort.places)
+        masks = load_masks(cohort, preprocessing.size, shapes, progress)
     except OSError as error:
         hint = "make room, or set LAGRANGE_CONSISTENCY_CACHE to another folder"
         where = storage.cache_folder()
         raise InputError(f"cannot write the image cache in {where}: {error.strerror}; {hint}") from error
     if cohort.leave_out_duplicates:
         cohort = _without_duplicates(cohort, hashes)
-    return Dataset(cohort, preprocessing, images, hashes)
+    if masks:
+        cohort = _without_blank_masks(cohort, masks)
+    return Dataset(cohort, preprocessing, images, hashes, masks)
 
 
 def _survey(cohort: Cohort) -> dict[str, Any]:
@@ -79,6 +83,18 @@ def _describe(path: Path) -> tuple[int, bool, float, float] | None:
         return None  # filling the cache reports it, together with the others
     black, white = (0.0, 0.0) if picture.pixels.dtype == np.uint8 else levels(picture)
     return max(picture.shape), picture.pixels.ndim == 3, black, white
+
+
+def _without_blank_masks(cohort: Cohort, masks: Masks) -> Cohort:
+    named = np.array(cohort.mask_paths, dtype=object)
+    blank = pd.notna(named) & ~masks.marked
+    if not blank.any():
+        return cohort
+    note = f"The mask has no white in {blank.sum():,} of the rows, such as that of "
+    note += f"{cohort.names[blank.argmax()]!r}. They count as unmarked."
+    return replace(
+        cohort, mask_paths=np.where(masks.marked, named, np.array(None)).tolist(), notes=(*cohort.notes, note)
+    )
 
 
 def _without_duplicates(cohort: Cohort, hashes: np.ndarray) -> Cohort:

@@ -67,11 +67,14 @@ class Fractions(_Section):
 class Task(_Section):
     """The keys of a task file. `docs/data.md` describes each."""
 
+    name: str = ""  # default: FOLDER/STEM of the task file
     table: dict[str, str]  # by split, or under "" for the only table
     sheet: str = ""
     image: str
     image_folder: str = ""
     image_suffix: str = ""
+    ignore_mask: str = ""
+    mask_folder: str = ""  # default: where image paths start
     label: str
     group: str = ""
     split: str = ""
@@ -133,6 +136,10 @@ class Task(_Section):
     def _consistent(self) -> "Task":
         if self.split and "" not in self.table:
             raise ValueError("give either a table for each split or a `split` column, not both")
+        if self.mask_folder and not self.ignore_mask:
+            raise ValueError("`mask_folder` needs `ignore_mask`, the column of mask files")
+        if self.ignore_mask and loose(self.ignore_mask) == loose(self.image):
+            raise ValueError("`ignore_mask` names the column of images; name the one of mask files")
         if not all(name.strip() for name in [self.image, self.label, *self.classes, *self.findings]):
             raise ValueError("a column, class or finding has an empty name")
         for name, finding in self.findings.items():
@@ -154,7 +161,8 @@ class Task(_Section):
 
     def columns(self) -> list[str]:
         """The columns that the table must have."""
-        named = [self.image, self.label, self.group, self.split, *(f.column for f in self.findings.values())]
+        named = [self.image, self.label, self.group, self.split, self.ignore_mask]
+        named += [finding.column for finding in self.findings.values()]
         return [name for name in dict.fromkeys(named) if name]
 
 

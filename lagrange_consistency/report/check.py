@@ -22,7 +22,8 @@ def print_check(cohort: Cohort, console: Console, smallest_eps: Callable[[np.nda
     splits = {name: cohort.rows(name) for name in SPLITS}
     for table in (
         _readings(cohort),
-        _classes(cohort, splits),
+        _classes("Images by class", cohort, splits),
+        *([_classes("Marked images by class", cohort, _marked(cohort, splits))] if cohort.mask_paths else []),
         _findings(cohort, splits),
         _breaks(cohort),
         _sizes(cohort, splits, smallest_eps),
@@ -52,8 +53,13 @@ def _readings(cohort: Cohort) -> Table:
     return table
 
 
-def _classes(cohort: Cohort, splits: Splits) -> Table:
-    table = _table("Images by class", ["Class"], list(splits))
+def _marked(cohort: Cohort, splits: Splits) -> Splits:
+    marked = np.array([path is not None for path in cohort.mask_paths or ()])
+    return {name: rows[marked[rows]] for name, rows in splits.items()}
+
+
+def _classes(title: str, cohort: Cohort, splits: Splits) -> Table:
+    table = _table(title, ["Class"], list(splits))
     for index, name in [*enumerate(cohort.rules.classes), (UNKNOWN, "(unknown)")]:
         table.add_row(
             plain(name), *(f"{(cohort.classes[rows] == index).sum():,}" for rows in splits.values())
@@ -71,6 +77,8 @@ def _findings(cohort: Cohort, splits: Splits) -> Table:
 
 def _breaks(cohort: Cohort) -> Table:
     table = _table("Labels that surely break a rule", ["Class"], [*RULES, "either"])
+    if not cohort.rules.findings:
+        return table
     broken = cohort.rules.broken_by(cohort.classes, cohort.findings)
     broken = np.column_stack([broken, broken.any(axis=1)])
     used = (cohort.split != "") & (cohort.classes != UNKNOWN)
@@ -86,9 +94,10 @@ def _breaks(cohort: Cohort) -> Table:
 
 def _sizes(cohort: Cohort, splits: Splits, smallest_eps: Callable[[np.ndarray], float]) -> Table:
     table = _table("Splits", ["Split"], ["Images", "Groups", "Smallest eps it can certify"])
-    for name, rows in splits.items():
+    marked = _marked(cohort, splits) if cohort.mask_paths else {}
+    for name, rows in (splits | {f"{name}, marked": rows for name, rows in marked.items()}).items():
         groups, eps = cohort.groups[rows], ""
-        if name != "train":
+        if not name.startswith("train"):
             smallest = smallest_eps(groups) if len(rows) else 1.0
             eps = f"{math.ceil(round(smallest * 1e4, 6)) / 1e4:.4f}" if smallest < 1 else "none"
         table.add_row(name, f"{len(rows):,}", f"{len(np.unique(groups)):,}", eps)

@@ -15,7 +15,7 @@ from lagrange_consistency.logic.rules import EDEMA
 
 __all__ = ["phantom_task", "write_phantom"]
 
-VERSION = 1  # Raise it with any change to the images or labels, so that cached copies are drawn again.
+VERSION = 2  # Raise it with any change to the images or labels, so that cached copies are drawn again.
 TASK_FILE = "synthetic-edema-phantom.yaml"
 _TABLE = "labels.csv"
 _COMMENT = "# Synthetic chest radiographs, drawn by seeded code. No image shows a real patient.\n"
@@ -37,7 +37,9 @@ def write_phantom(folder: Path, train: int = 4000, held_out: int = 2000, seed: i
     storage.write_bytes(folder / _TABLE, table.to_csv(index=False, lineterminator="\n").encode())
 
     task = {"table": _TABLE, "image": "image", "label": "grade", "group": "patient", "split": "split"}
-    text = yaml.safe_dump(task | EDEMA.to_names(), sort_keys=False, default_flow_style=None)
+    text = yaml.safe_dump(
+        {"name": Path(TASK_FILE).stem} | task | EDEMA.to_names(), sort_keys=False, default_flow_style=None
+    )
     storage.write_bytes(folder / TASK_FILE, (_COMMENT + text).encode())
     return folder / TASK_FILE
 
