@@ -21,7 +21,7 @@ from lagrange_consistency.data.dataset import Preprocessing
 from lagrange_consistency.data.images import IMAGES, Source, in_parallel, unreadable
 from lagrange_consistency.errors import InputError
 
-FORMAT = 2  # changes whenever the layout or the decoding does
+FORMAT = 3  # changes whenever the layout or the decoding does
 CHUNK = 32
 SAVE_SECONDS = 5
 KEEP_DAYS = 30

@@ -1,12 +1,14 @@
 """From an image file to its pixels, upright and at their own depth."""
 
 import hashlib
+import re
 import stat
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from lagrange_consistency.errors import InputError
 
@@ -14,6 +16,8 @@ MAX_PIXELS = 80_000_000
 MAX_BYTES = 2**30
 REDUCE_ABOVE = 2**20  # a JPEG with more pixels is decoded at a reduced size
 DICOM_SUFFIXES = (".dcm", ".dicom")
+_FORMATS = ["PNG", "JPEG", "TIFF", "BMP"]
+_OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ def _limit(height: int, width: int, frames: int) -> None:
 
 
 def _bitmap(path: Path, size: int) -> Picture:
-    with Image.open(path, formats=["PNG", "JPEG", "TIFF", "BMP"]) as image:
+    with Image.open(path, formats=_FORMATS) as image:
         jpeg = image.format in ("JPEG", "MPO")
         width, height = image.size
         _limit(height, width, 1 if jpeg else getattr(image, "n_frames", 1))
@@ -75,16 +79,38 @@ def _bitmap(path: Path, size: int) -> Picture:
             image.draft(None, (max(1, round(width * scale)), max(1, round(height * scale))))
             content = path.read_bytes()
             detail = content[content.rfind(b"\xff\xda") :]  # the compressed scan, without metadata
+        low = _low_bytes(path) if re.fullmatch(r"RGB[AX]?;16[BLN]", _raw_mode(image.tile[0])) else None
         ImageOps.exif_transpose(image, in_place=True)
         if (image.width > image.height) != (width > height):
             width, height = height, width
         if image.mode.startswith(("I", "F")):
             return Picture(_simplest(np.asarray(image)), (height, width), white_is_zero)
+        if low is not None:
+            high = np.asarray(image).astype(np.int32)
+            opacity = high[..., 3:] if image.mode == "RGBA" else 255
+            return Picture(_simplest((256 * high + low)[..., :3] * opacity // 255), (height, width))
         flat: Image.Image = image
         if image.has_transparency_data:
             flat = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
         pixels = np.asarray(flat if flat.mode in ("L", "RGB") else flat.convert("RGB"))
         return Picture(_simplest(pixels), (height, width), detail=detail, lossy=jpeg)
+
+
+def _raw_mode(tile: ImageFile._Tile) -> str:
+    return str(tile.args[0] if isinstance(tile.args, tuple) else tile.args)
+
+
+def _low_bytes(path: Path) -> np.ndarray:
+    """Of 16-bit colour, Pillow keeps the high bytes. Given the other byte order, it keeps the low ones."""
+    with Image.open(path, formats=_FORMATS) as image:
+        mode = _raw_mode(image.tile[0])
+        other = mode[:-1] + _OTHER_ORDER[mode[-1]]
+        image.tile = [
+            tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
+            for tile in image.tile
+        ]
+        ImageOps.exif_transpose(image, in_place=True)
+        return np.asarray(image)
 
 
 def _dicom(path: Path) -> Picture:

@@ -1,3 +1,5 @@
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +74,44 @@ def test_deep_images_are_not_clipped(tmp_path):
     assert np.array_equal(grey(twelve_bits, Preprocessing(16, 1, white=1023)), RAMP)
     assert grey(twelve_bits, Preprocessing(16, 1, white=16383)).max() == 64
     assert np.array_equal(grey(save(tmp_path / "c.tif", RAMP.astype(np.float32) / 128 - 1)), RAMP)
+
+
+def deep_png(pixels):
+    """Pillow cannot write 16-bit colour, in this format or the next."""
+    height, width, channels = pixels.shape
+    header = struct.pack(">2I5B", width, height, 16, 2 if channels == 3 else 6, 0, 0, 0)
+    lines = np.frombuffer(pixels.astype(">u2").tobytes(), np.uint8).reshape(height, -1)
+    filtered = np.column_stack([np.full(height, 2, np.uint8), np.diff(lines, axis=0, prepend=np.uint8(0))])
+    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(filtered.tobytes()), b"IEND"]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
+    )
+
+
+def deep_tiff(pixels, order, deflate):
+    height, width, channels = pixels.shape
+    data = pixels.astype(f"{order}u2").tobytes()
+    data = zlib.compress(data) if deflate else data
+    tags = {256: width, 257: height, 258: 16, 259: 8 if deflate else 1, 262: 2, 273: 128, 277: channels}
+    tags |= {279: len(data)} | ({338: 2} if channels == 4 else {})
+    head = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HIH", 42, 8, len(tags))
+    head += b"".join(struct.pack(f"{order}HHIHxx", tag, 3, 1, value) for tag, value in tags.items())
+    return head.ljust(128, b"\0") + data
+
+
+@pytest.mark.parametrize("tiff", [None, ("<", False), (">", False), ("<", True), (">", True)])
+def test_deep_colour_keeps_its_low_bits(tmp_path, tiff):
+    def saved(*planes):
+        pixels = np.dstack(planes)
+        (tmp_path / "a").write_bytes(deep_tiff(pixels, *tiff) if tiff else deep_png(pixels))
+        return tmp_path / "a"
+
+    deep = np.rint(RAMP * (4095 / 255)).astype(np.uint16)
+    colour = read_images([saved(deep, deep.T, 4095 - deep)], COLOUR)[0]
+    assert np.array_equal(colour, np.dstack([RAMP, RAMP.T, 255 - RAMP]))
+    twin = decode(save(tmp_path / "twin.png", deep), 16)
+    assert decode(saved(deep, deep, deep), 16).content_hash() == twin.content_hash()
+    assert np.array_equal(grey(saved(deep, deep, deep, (RAMP > 99) * 65535)), RAMP * (RAMP > 99))
 
 
 def test_dicom(tmp_path):

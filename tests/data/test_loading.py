@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lagrange_consistency.data import cache
 from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.dataset import Preprocessing
-from lagrange_consistency.data.images import read_images
+from lagrange_consistency.data.images import IMAGES, read_images
 from lagrange_consistency.data.loading import load_dataset
 from lagrange_consistency.data.splits import check_leaks, check_splits
 
@@ -36,8 +35,10 @@ def put(tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     """The names of the files that the cache decodes."""
-    names, decode = [], cache.decode
-    monkeypatch.setattr(cache, "decode", lambda path, size: (names.append(path.stem), decode(path, size))[1])
+    names, decode = [], IMAGES.decode
+    monkeypatch.setitem(
+        vars(IMAGES), "decode", lambda path, size: names.append(path.stem) or decode(path, size)
+    )
     return names
 
 
