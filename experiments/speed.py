@@ -99,7 +99,7 @@ def plain(dataset: Dataset, plan: Plan) -> Steps:
 
 
 def ours(dataset: Dataset, plan: Plan) -> Steps:
-    trainer = Trainer(dataset, Judge(dataset.cohort), plan, 0, Method("lagrangian", limits=Limits.of(EPS)))
+    trainer = Trainer(dataset, Judge(dataset), plan, 0, Method("lagrangian", limits=Limits.of(EPS)))
     return lambda steps: trainer.run(trainer.step + steps)
 
 

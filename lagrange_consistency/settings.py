@@ -16,6 +16,8 @@ MethodName = Literal[
     "lagrangian", "penalty", "semantic", "unconstrained", "repair", "semantic-split", "surrogate"
 ]
 Regularizer = Literal["true-max", "max-soft", "max-hard", "sum-soft", "sum-hard", "exact"]
+ShortcutPenalty = Literal["replacement", "cdep", "cdep-sigmoid", "input-gradients", "expected-gradients"]
+SHORTCUT = "shortcut"  # the name of that rate
 DEFAULT_REGULARIZER: Regularizer = "true-max"
 SMALL_SIZE, LARGE_SIZE = 48, 224  # the largest default image sizes, for `small` and for timm backbones
 
@@ -41,12 +43,13 @@ def _check_at_least(settings: object, **lowest: float) -> None:
 
 @dataclass(frozen=True)
 class Limits:
-    """One budget: the highest share of images that may break each rule, or either. None is no limit."""
+    """One budget: the highest share of images that may break each rule, or either, or take a shortcut."""
 
     eps: float  # names this budget in the results
     incompatibility: float | None = None
     insufficiency: float | None = None
     inconsistency: float | None = None
+    shortcut: float | None = None
 
     @classmethod
     def of(
@@ -55,12 +58,17 @@ class Limits:
         incompatible: float | None = None,
         insufficient: float | None = None,
         total: float | None = None,
+        shortcut: float | None = None,
     ) -> "Limits":
         """`eps` limits each rule that has no limit of its own."""
-        given = [value for value in (eps, incompatible, insufficient, total) if value is not None]
+        given = [value for value in (eps, incompatible, insufficient, total, shortcut) if value is not None]
         for value in given:
             check_eps(value)
-        return cls(eps or max(given), incompatible or eps, insufficient or eps, total)
+        return cls(eps or max(given), incompatible or eps, insufficient or eps, total, shortcut)
+
+    @property
+    def on_rules(self) -> bool:
+        return set(self.by_rate()) != {SHORTCUT}
 
     def by_rate(self) -> dict[str, float]:
         return {name: eps for name, eps in vars(self).items() if name != "eps" and eps is not None}
@@ -73,7 +81,7 @@ class Recipe:
     preset: Literal["default", "thesis"] = "default"
     """`thesis` is section 4.1 of Wang (2022): ResNet, 224 px, Adam at 2e-4, batch 32, one label a step."""
     backbone: str | None = None
-    """`small`, a four-layer CNN, or any timm model such as `resnet18`."""
+    """`small` (a four-layer CNN), `lenet`, or any timm model such as `resnet18`."""
     pretrained: bool = True
     """Start a timm backbone from its weights on the Hugging Face hub."""
     backbone_weights: Path | None = None
@@ -82,6 +90,8 @@ class Recipe:
     """Predict the class beside the findings, from the findings, or alone."""
     regularizer: Regularizer = DEFAULT_REGULARIZER
     """The pair of surrogates for `lagrangian`, `penalty` and `surrogate`. `exact` splits semantic loss."""
+    shortcut_penalty: ShortcutPenalty = "replacement"
+    """What pushes the model off marked regions. The rate is always counted by replacing them."""
     image_size: int | None = None
     """The side in pixels that images are scaled to."""
     steps: int | None = None
@@ -90,8 +100,8 @@ class Recipe:
     """All images in a step, labelled or not."""
     learning_rate: float | None = None
     weight_decay: float | None = None
-    warm_up: float = 0.5
-    """The share of the steps before any rule counts. All methods and budgets share them."""
+    warm_up: float | None = None
+    """The share of the steps that all methods share, before any rule counts: 0.5, or 0.1 with masks."""
     finish: bool = True
     """End by training the heads alone on cached features, which settles the rates."""
     device: str | None = None
@@ -99,7 +109,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         _check_at_least(self, steps=1, batch_size=2, learning_rate=1e-12, weight_decay=0)
-        if not 0 <= self.warm_up < 1:
+        if self.warm_up is not None and not 0 <= self.warm_up < 1:
             raise InputError(f"--warm-up is a share of the steps, from 0 to below 1, not {self.warm_up:g}")
 
 
@@ -117,6 +127,8 @@ class Study:
     """Insufficiency's own budget."""
     eps_total: float | None = None
     """A budget on the share of images that break either rule."""
+    eps_shortcut: float | None = None
+    """A budget on the share of marked images whose class changes when the marked region is replaced."""
     by_class: bool = False
     """Also hold each budget within each predicted class."""
     by_column: tuple[str, ...] = ()
@@ -137,8 +149,8 @@ class Study:
         _check_at_least(self, seeds=0)
 
     def budgets(self) -> list[Limits]:
-        own = (self.eps_incompatible, self.eps_insufficient, self.eps_total)
-        shared = dict.fromkeys(self.eps) or [0.05 if own == (None, None, None) else None]
+        own = (self.eps_incompatible, self.eps_insufficient, self.eps_total, self.eps_shortcut)
+        shared = dict.fromkeys(self.eps) or [0.05 if set(own) == {None} else None]
         return [Limits.of(eps, *own) for eps in shared]
 
     def all_seeds(self) -> list[int]:
@@ -155,6 +167,8 @@ class Comparison(Study):
     """Use these w1 and w2 for `penalty` and `semantic-split`, with no search."""
     semantic_weight: float | None = None
     """Use this weight for `semantic`, with no search."""
+    shortcut_weight: float | None = None
+    """Use this weight for the shortcut penalty of those methods."""
     penalty_trials: int = 8
     """Trainings in each search for `penalty` and `semantic-split`."""
     semantic_trials: int = 5
@@ -165,8 +179,16 @@ class Comparison(Study):
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_at_least(
-            self, penalty_weights=0, semantic_weight=0, penalty_trials=1, semantic_trials=1, folds=2
+            self,
+            penalty_weights=0,
+            semantic_weight=0,
+            shortcut_weight=0,
+            penalty_trials=1,
+            semantic_trials=1,
+            folds=2,
         )
+        if self.shortcut_weight is not None and self.eps_shortcut is None:
+            raise InputError("--shortcut-weight needs --eps-shortcut, the budget that it is judged by")
         if not self.methods:
             raise InputError("--methods needs at least one method")
         if self.recipe.architecture == "class-only" and set(self.methods) != {"unconstrained"}:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lagrange_consistency.budget.constraints import Constraint, Outputs, Parts, rule_constraints
+from lagrange_consistency.budget.constraints import Constraint, Outputs, Parts, limited
 from lagrange_consistency.budget.dual import Dual
 from lagrange_consistency.budget.gauge import Gauge, Reading
 from lagrange_consistency.budget.weights import Weighted
@@ -43,7 +43,7 @@ class Budget(Weighted):
         alike: float = 0.5,
     ) -> None:
         limits = eps if isinstance(eps, Limits) else Limits.of(eps)
-        constraints = [*(rule_constraints(rules, limits, regularizer, parts) if rules else ()), *constraints]
+        constraints = [*limited(rules, limits, regularizer, parts), *constraints]
         gauge = Gauge(constraints, confidence, alike)
         if not constraints or len(set(gauge.names)) < len(gauge.names):
             raise InputError("a budget needs rules or constraints, and each constraint a name of its own")

@@ -1,7 +1,7 @@
 """What a budget can be put on."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from lagrange_consistency.errors import InputError, suggest
 from lagrange_consistency.logic.rates import RATES
 from lagrange_consistency.logic.rules import Rules
 from lagrange_consistency.logic.surrogates import PAIRS, OfLogits
-from lagrange_consistency.settings import Limits, check_eps
+from lagrange_consistency.settings import SHORTCUT, Limits, check_eps
 
 
 class Outputs(NamedTuple):
@@ -60,6 +60,7 @@ class Constraint:
     broken: PerImage
     surrogate: PerImage
     parts: Parts | None = None
+    where: PerImage | None = None  # boolean: only these images count
 
     def __post_init__(self) -> None:
         check_eps(self.eps)
@@ -70,10 +71,11 @@ class Constraint:
 
     def eligible(self, outputs: Outputs) -> Tensor:
         """Boolean [B, M]: the images that each of this constraint's M rates counts."""
+        counted = self.where(outputs) if self.where else outputs.classes.new_ones(len(outputs.classes)).bool()
         if self.parts is None:
-            return outputs.classes.new_ones((len(outputs.classes), 1), dtype=torch.bool)
+            return counted[:, None]
         index = self.parts.index(outputs)
-        return index[:, None] == torch.arange(len(self.parts.names), device=index.device)
+        return counted[:, None] & (index[:, None] == torch.arange(len(self.parts.names), device=index.device))
 
     def evaluate(self, function: PerImage, outputs: Outputs) -> Tensor:
         """[B, M]: `function` on the images that each rate counts, and 0 on the others."""
@@ -98,16 +100,30 @@ def rule_surrogates(rules: Rules, regularizer: str) -> dict[str, PerImage]:
     return dict(zip(RATES, (first, second, partial(_add, first, second)), strict=True))
 
 
-def rule_constraints(
-    rules: Rules, limits: Limits, regularizer: str, parts: Sequence[Parts] = ()
+def explanation(outputs: Outputs) -> Tensor:
+    """The shortcut's surrogate: the values of an explanation penalty, which the step has worked out."""
+    return _from_context("explanation", outputs)
+
+
+def limited(
+    rules: Rules | None, limits: Limits, regularizer: str, parts: Sequence[Parts] = ()
 ) -> list[Constraint]:
     """A constraint on each rate that has a limit: over all images, then within each of `parts`."""
-    surrogates = rule_surrogates(rules, regularizer)
-    return [
-        Constraint(name, eps, bind(RATES[name], rules), surrogates[name], within)
-        for within in (None, *parts)
-        for name, eps in limits.by_rate().items()
-    ]
+    surrogates = rule_surrogates(rules, regularizer) if rules else {}
+    overall = []
+    for name, eps in limits.by_rate().items():
+        if name == SHORTCUT:
+            overall.append(
+                Constraint(name, eps, flipped, explanation, where=partial(_from_context, "marked"))
+            )
+        elif rules:
+            overall.append(Constraint(name, eps, bind(RATES[name], rules), surrogates[name]))
+    return [replace(each, parts=within) for within in (None, *parts) for each in overall]
+
+
+def flipped(outputs: Outputs) -> Tensor:
+    """The class changes when the marked region is replaced."""
+    return outputs.classes.argmax(dim=1) != _from_context("replaced", outputs).argmax(dim=1)
 
 
 def _apply(function: OfLogits, rules: Rules, outputs: Outputs) -> Tensor:
@@ -124,5 +140,5 @@ def _predicted_class(outputs: Outputs) -> Tensor:
 
 def _from_context(column: str, outputs: Outputs) -> Tensor:
     if column not in outputs.context:
-        raise InputError(f"a budget by {column!r} needs the keyword {column}= in `loss` and in `update`")
+        raise InputError(f"this budget needs the keyword {column}= beside the logits")
     return torch.as_tensor(outputs.context[column], device=outputs.classes.device)

@@ -5,23 +5,28 @@ from functools import partial
 
 from rich.console import Console
 
+from lagrange_consistency.errors import InputError
+from lagrange_consistency.logic.rules import RULES
 from lagrange_consistency.report.results import Results
-from lagrange_consistency.settings import Comparison, Limits
+from lagrange_consistency.settings import SHORTCUT, Comparison, Limits
 from lagrange_consistency.studies.display import Display
 from lagrange_consistency.studies.ledger import Ledger
 from lagrange_consistency.studies.running import Run
 from lagrange_consistency.studies.search import Weights, search
-from lagrange_consistency.training.methods import WEIGHT_NAMES, Method
+from lagrange_consistency.training.methods import Method
 from lagrange_consistency.training.workshop import Choice, Workshop
 
 STEERED = ("lagrangian", "surrogate")
+WEIGHTED = ("penalty", "semantic", "semantic-split")
+OF_RULES_ALONE = ("semantic", "semantic-split", "repair")
 
 
 def compare(settings: Comparison, console: Console | None = None) -> Results:
     """Train each method at each budget and seed. The same settings and data resume the same folder."""
+    count = _count(settings)
     with Display(console or Console()) as display:
         run = Run(settings, display, settings.folds)
-        trainings = _count(settings) * len(settings.all_seeds()) * len(run.datasets)
+        trainings = count * len(settings.all_seeds()) * len(run.datasets)
         results = run.carry_out(trainings, partial(_train_all, settings, run))
     for weights in (run.root / "trainings").glob("*.pt"):  # the chosen ones are in models/
         weights.unlink(missing_ok=True)
@@ -31,7 +36,7 @@ def compare(settings: Comparison, console: Console | None = None) -> Results:
 def _train_all(settings: Comparison, run: Run, ledger: Ledger) -> None:
     workshops = [run.workshop(index) for index in range(len(run.datasets))]
     for seed in settings.all_seeds():
-        for method in dict.fromkeys(settings.methods):
+        for method in _methods(settings):
             tried: dict[Workshop, list[Weights]] = defaultdict(list)
             for limits in settings.budgets():
                 splits = [_trials(settings, shop, method, limits, seed, tried[shop]) for shop in workshops]
@@ -47,34 +52,51 @@ def _trials(
 ) -> list[Choice]:
     """The trainings that one row chooses from. A search adds its weights to `tried`."""
     gauge = workshop.judge.gauge(limits)
+    names, given, count = _weights(settings, method) if method in WEIGHTED else ([], None, 1)
 
     def train(weights: Weights = ()) -> Choice:
         name = "unconstrained" if method == "repair" else method
-        record = workshop.train(Method(name, weights, limits if method in STEERED else None), seed)
+        named = tuple(zip(names, weights, strict=True))
+        record = workshop.train(Method(name, named, limits if method in STEERED else None), seed)
         return workshop.choose(record, gauge, repaired=method == "repair")
 
-    if method not in WEIGHT_NAMES:
-        return [train()]
-    given, count = _search_settings(settings, method)
-    if given:
-        return [train(given)]
-    trials = search(WEIGHT_NAMES[method], count, gauge, train, tried)
+    if given or not names:
+        return [train(given or ())]
+    trials = search(names, count, gauge, train, tried)
     tried[:] = dict.fromkeys([*tried, *(tuple(trial.record["weights"]) for trial in trials)])
     return trials
 
 
-def _search_settings(settings: Comparison, method: str) -> tuple[Weights | None, int]:
-    """The weights that the user gave, and the trials to search for them otherwise."""
-    if method != "semantic":
-        return settings.penalty_weights, settings.penalty_trials
-    return None if settings.semantic_weight is None else (settings.semantic_weight,), settings.semantic_trials
+def _methods(settings: Comparison) -> list[str]:
+    """With no budget on the rules, the methods that act on them alone have nothing to do."""
+    on_rules = settings.budgets()[0].on_rules
+    methods = [name for name in dict.fromkeys(settings.methods) if on_rules or name not in OF_RULES_ALONE]
+    if not methods:
+        raise InputError(f"{settings.methods[0]} acts on the rules alone; give them a budget with --eps")
+    return list(methods)
+
+
+def _weights(settings: Comparison, method: str) -> tuple[list[str], Weights | None, int]:
+    """What a method's weights are on, their values if the user gave them, and a search's trials."""
+    limits, semantic = settings.budgets()[0], method == "semantic"
+    given: dict[str, float | None] = {}
+    if limits.on_rules and semantic:
+        given["semantic"] = settings.semantic_weight
+    elif limits.on_rules:
+        given |= zip(RULES, settings.penalty_weights or (None, None), strict=True)
+    if limits.shortcut:
+        given[SHORTCUT] = settings.shortcut_weight
+    values = tuple(weight for weight in given.values() if weight is not None)
+    if 0 < len(values) < len(given):
+        raise InputError(f"give {method} both its weights on the rules and --shortcut-weight, or neither")
+    return list(given), values or None, settings.semantic_trials if semantic else settings.penalty_trials
 
 
 def _count(settings: Comparison) -> int:
     """The most trainings that one seed takes on one split."""
-    methods, budgets = set(settings.methods), len(settings.budgets())
+    methods, budgets = set(_methods(settings)), len(settings.budgets())
     count = budgets * len(methods & set(STEERED)) + bool(methods & {"unconstrained", "repair"})
-    for method in methods & set(WEIGHT_NAMES):
-        given, trials = _search_settings(settings, method)
+    for method in methods & set(WEIGHTED):
+        _, given, trials = _weights(settings, method)
         count += 1 if given else trials + (budgets - 1) * (trials - trials // 2)
     return count

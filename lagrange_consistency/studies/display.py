@@ -7,7 +7,9 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from lagrange_consistency.logic.rules import RULES
 from lagrange_consistency.report.text import plain
+from lagrange_consistency.settings import SHORTCUT
 
 
 class Display(Progress):
@@ -55,7 +57,6 @@ class Display(Progress):
             self.say(f"  trained {done}/{self._total}: {description}; about {left:.0f} s left")
 
     def on_row(self, row: dict[str, Any]) -> None:
-        self.say(
-            "{method} at eps {eps:g}, seed {seed}: {verdict}. On test, incompatibility {incompatibility:.3f}, "
-            "insufficiency {insufficiency:.3f}, balanced accuracy {balanced_accuracy:.3f}".format(**row)
-        )
+        shown = [name for name in (*RULES, SHORTCUT, "balanced_accuracy") if name in row]
+        figures = ", ".join(f"{name.replace('_', ' ')} {row[name]:.3f}" for name in shown)
+        self.say("{method} at eps {eps:g}, seed {seed}: {verdict}. On test, ".format(**row) + figures)

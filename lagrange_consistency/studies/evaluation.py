@@ -12,7 +12,7 @@ from lagrange_consistency.data.loading import load_dataset
 from lagrange_consistency.errors import InputError, suggest
 from lagrange_consistency.logic.rates import RATES
 from lagrange_consistency.logic.rules import Rules
-from lagrange_consistency.settings import Limits
+from lagrange_consistency.settings import SHORTCUT, Limits
 from lagrange_consistency.studies.display import Display
 from lagrange_consistency.studies.scoring import Score, score
 from lagrange_consistency.training.saved import Model
@@ -49,9 +49,12 @@ def evaluate(
         )
         display.say(f"Scoring {len(rows):,} images ({split}) of {cohort.name}{left_out}.")
         with display.bar("Predicting"):
-            logits = model.logits(dataset.images, rows)
-    budgets = {each["name"]: each["budget"] for each in model.bounds if each["name"] in RATES}
-    judge = Judge(cohort, model.confidence)
+            logits = model.logits(dataset.images, rows, dataset.masks)
+    judge = Judge(dataset, model.confidence)
+    measurable = [*RATES, *[SHORTCUT] * (dataset.masks is not None)]
+    budgets = {each["name"]: each["budget"] for each in model.bounds if each["name"] in measurable}
+    if not budgets:
+        raise InputError(f"the model's only budget is on shortcuts, so {task} needs `ignore_mask`")
     return score(
         judge, judge.gauge(Limits(max(budgets.values()), **budgets)), rows, logits, repair or model.repaired
     )

@@ -11,8 +11,8 @@ from lagrange_consistency import storage
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.report.results import FORMAT, MANIFEST
 
-_OUTPUTS = ("results.csv", "report.html", "budgets.csv", "findings.csv", "trials.csv", "truth.csv")
-_FOLDERS = ("models", "predictions", "trainings")
+_OUTPUTS = ("results.csv", "report.html", "budgets.csv", "findings.csv", "trials.csv", "truth.npz")
+_FOLDERS = ("attributions", "models", "predictions", "trainings")
 
 
 @contextmanager

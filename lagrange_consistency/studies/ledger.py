@@ -14,6 +14,7 @@ from lagrange_consistency.report.results import KEY
 from lagrange_consistency.settings import Limits
 from lagrange_consistency.spreadsheets import write_csv
 from lagrange_consistency.studies.scoring import score
+from lagrange_consistency.training.attributions import attributions
 from lagrange_consistency.training.validation import Judge
 from lagrange_consistency.training.workshop import Choice
 
@@ -52,7 +53,10 @@ class Ledger:
         for choice in choices:
             model, dataset = choice.workshop.model(choice, repaired), choice.workshop.dataset
             if len(rows := dataset.cohort.rows("test")):
-                parts.append(model.logits(dataset.images, rows))
+                parts.append(model.logits(dataset.images, rows, dataset.masks))
+                if len(parts) == 1 and dataset.masks is not None and dataset.masks.marked[rows].any():
+                    maps = attributions(model, dataset, rows[dataset.masks.marked[rows]])
+                    self._save_arrays(f"attributions/{name}.npz", maps)
         classes, findings = (torch.cat(part)[self.order] for part in zip(*parts, strict=True))
         scored = score(self.judge, self.judge.gauge(limits), self.tested, (classes, findings), repaired)
 
@@ -84,19 +88,19 @@ class Ledger:
     def close(self) -> None:
         """Write the tables. results.csv comes last, so a folder that has it is finished."""
         cohort, rows = self.judge.cohort, self.tested
-        with storage.atomic(self.folder / "truth.npz") as scratch:
-            np.savez_compressed(
-                scratch,
-                paths=np.array([str(cohort.paths[row]) for row in rows]),
-                groups=cohort.groups[rows],
-                classes=cohort.classes[rows],
-                findings=cohort.findings[rows],
-            )
+        truth = {name: getattr(cohort, name)[rows] for name in ("groups", "classes", "findings")}
+        truth["paths"] = np.array([str(cohort.paths[row]) for row in rows])
+        truth["marked"] = np.zeros(len(rows), bool) if self.judge.marked is None else self.judge.marked[rows]
+        self._save_arrays("truth.npz", truth)
         for name in ("trials", "findings", "budgets", "results"):
             table = pd.DataFrame(self.tables[name])
             first = FIRST_COLUMNS if name == "results" else KEY
             columns = list(dict.fromkeys([*first, *table.columns]))
             write_csv(self.folder / f"{name}.csv", table.reindex(columns=columns))
+
+    def _save_arrays(self, name: str, arrays: dict[str, Any]) -> None:
+        with storage.atomic(self.folder / name) as scratch:
+            np.savez_compressed(scratch, **arrays)
 
 
 _TUNED = ("backbone", "learning_rate", "weight_decay", "batch_size", "regularizer")

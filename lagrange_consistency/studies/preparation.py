@@ -1,6 +1,6 @@
 """Everything that is checked, and said, before training starts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,14 +13,14 @@ from lagrange_consistency.data.phantom import phantom_task
 from lagrange_consistency.data.splits import check_leaks, check_splits, fold_splits
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import RULES, Rules
-from lagrange_consistency.settings import Limits, Recipe, Study
+from lagrange_consistency.settings import SHORTCUT, Limits, Recipe, Study
 from lagrange_consistency.studies.display import Display
 from lagrange_consistency.training.defaults import image_sizes
 from lagrange_consistency.training.validation import Judge
 
 
 def load_splits(study: Study, recipe: Recipe, folds: int | None, display: Display) -> list[Dataset]:
-    """The data once for each way that it is split: as the task says, or each fold and then the final model."""
+    """The data once for each of its splits: the task's own, or each fold's and then the final model's."""
     sizes = image_sizes(recipe)
     with display.bar("Reading the task" if study.data else "Drawing the synthetic phantom"):
         cohort = read_cohort(study.data or phantom_task(), () if folds else SPLITS)
@@ -37,6 +37,12 @@ def load_splits(study: Study, recipe: Recipe, folds: int | None, display: Displa
         for split in SPLITS[: 2 if folds else 3]:
             if not len(each.cohort.rows(split)):
                 raise InputError(f"the {split} split has no images left")
+            if study.eps_shortcut and not (
+                each.masks is not None and each.masks.marked[each.cohort.rows(split)].any()
+            ):
+                raise InputError(
+                    f"--eps-shortcut needs masks (`ignore_mask`), and the {split} split has none"
+                )
     return datasets
 
 
@@ -49,28 +55,31 @@ def notes_on(judges: Sequence[Judge], budgets: Sequence[Limits]) -> list[str]:
         notes = [note if note in first.notes else f"In a fold: {note}" for note in notes]
         if first.declared_split:
             notes.append("Folds are drawn from train and val. Any test split is left for `evaluate`.")
-    notes.append(_label_breaks(first))
+    if first.rules.findings:
+        notes.append(_label_breaks(first))
     tested = np.concatenate([cohort.rows("test") for cohort in cohorts])
-    for eps in sorted({eps for limits in budgets for eps in limits.by_rate().values()}):
-        for split, rows in (("validation", judge.rows), ("test", tested)):
-            if needed := _needed(first.groups[rows], eps, judge.confidence):
-                effect = (
-                    f"Training aims at {eps / 2:g}" if split == "validation" else "It cannot be certified"
-                )
-                notes.append(
-                    f"The {split} split is too small to show eps {eps:g}: it has {len(rows):,} images "
-                    f"and needs {needed:,}. {effect}."
-                )
-        for (column, values), index in zip(judge.columns.items(), judge.subgroups[tested].T, strict=True):
-            members = {value: tested[index == position] for position, value in enumerate(values)}
-            needs = {
-                value: _needed(first.groups[rows], eps, judge.confidence) for value, rows in members.items()
-            }
-            if small := [
-                f"{value} ({len(members[value])} of {need})" for value, need in needs.items() if need
-            ]:
-                notes.append(f"Too few test images to certify eps {eps:g} for {column}: {', '.join(small)}.")
+    limited = {(eps, name == SHORTCUT) for limits in budgets for name, eps in limits.by_rate().items()}
+    for eps, marked_only in sorted(limited):
+        notes += _too_small(judge, tested, eps, marked_only)
     return list(dict.fromkeys(notes))
+
+
+def _too_small(judge: Judge, tested: np.ndarray, eps: float, marked_only: bool) -> Iterator[str]:
+    groups, validation, kind = judge.cohort.groups, judge.rows, "marked images" if marked_only else "images"
+    if marked_only and judge.marked is not None:
+        validation, tested = validation[judge.marked[validation]], tested[judge.marked[tested]]
+    for split, rows in (("validation", validation), ("test", tested)):
+        if needed := _needed(groups[rows], eps, judge.confidence):
+            effect = f"Training aims at {eps / 2:g}" if split == "validation" else "It cannot be certified"
+            yield (
+                f"The {split} split is too small to show eps {eps:g}: it has {len(rows):,} {kind} "
+                f"and needs {needed:,}. {effect}."
+            )
+    for (column, values), index in zip(judge.columns.items(), judge.subgroups[tested].T, strict=True):
+        members = {value: tested[index == position] for position, value in enumerate(values)}
+        needs = {value: _needed(groups[rows], eps, judge.confidence) for value, rows in members.items()}
+        if small := [f"{value} ({len(members[value])} of {need})" for value, need in needs.items() if need]:
+            yield f"Too few test {kind} to certify eps {eps:g} for {column}: {', '.join(small)}."
 
 
 def _needed(groups: np.ndarray, eps: float, confidence: float) -> int:

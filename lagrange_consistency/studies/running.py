@@ -16,8 +16,8 @@ from lagrange_consistency.studies.folder import claim
 from lagrange_consistency.studies.ledger import Ledger
 from lagrange_consistency.studies.preparation import load_splits, notes_on
 from lagrange_consistency.studies.tracking import Tracker
+from lagrange_consistency.training.backbones import build_backbone
 from lagrange_consistency.training.defaults import make_plan
-from lagrange_consistency.training.models import build_backbone
 from lagrange_consistency.training.validation import Judge
 from lagrange_consistency.training.workshop import Workshop
 
@@ -29,7 +29,7 @@ class Run:
         self.study, self.display = study, display
         self.datasets = load_splits(study, study.recipe, folds, display)
         self.judges = [
-            Judge(each.cohort, study.confidence, study.by_class, study.by_column) for each in self.datasets
+            Judge(each, study.confidence, study.by_class, study.by_column) for each in self.datasets
         ]
         self.plan = make_plan(study.recipe, self.datasets[-1])
         self.check_backbone(study.recipe, self.datasets[-1])

@@ -4,12 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import f1_score, roc_auc_score
 from torch import Tensor
 
 from lagrange_consistency.budget import bounds
+from lagrange_consistency.budget.constraints import flipped
 from lagrange_consistency.budget.gauge import Gauge
 from lagrange_consistency.logic import rates
+from lagrange_consistency.settings import SHORTCUT
 from lagrange_consistency.training import scores
 from lagrange_consistency.training.predictions import prediction_table
 from lagrange_consistency.training.validation import Judge
@@ -55,6 +57,17 @@ def score(
     for name, breaks in rates.RATES.items():
         own = breaks(outputs.classes, outputs.findings, rules).numpy()
         summary |= {name: float(own.mean()), f"{name}_upper": bounds.upper_bound(own, groups, confidence)}
+    own_logits = logits if judge.marked is None else (logits[0][:, 0], logits[1][:, 0])
+    probabilities = own_logits[0].double().softmax(dim=1).numpy()
+    if judge.marked is not None:
+        marked = judge.marked[rows]
+        flips = flipped(outputs).numpy()[marked]
+        summary |= {
+            SHORTCUT: scores.mean_known(flips),
+            f"{SHORTCUT}_upper": bounds.upper_bound(flips, groups[marked], confidence),
+            "auc_unmarked": _auc(probabilities[~marked], classes[~marked]),
+            "f1_unmarked": _f1(predicted[~marked], classes[~marked], len(rules.classes)),
+        }
     balanced = scores.finding_balanced_accuracies(present, findings)
     known = (findings >= 0).sum(axis=0)
     accuracies = np.where(known > 0, (present == findings).sum(axis=0) / known.clip(1), np.nan)
@@ -65,7 +78,8 @@ def score(
         "budget_used": max((each["rate"] or 0) / each["budget"] for each in budgets),
         "balanced_accuracy": scores.balanced_accuracy(predicted, classes),
         "accuracy": scores.mean_known(np.where(classes >= 0, predicted == classes, np.nan)),
-        "auc": _auc(logits[0].double().softmax(dim=1).numpy(), classes),
+        "auc": _auc(probabilities, classes),
+        "f1": _f1(predicted, classes, len(rules.classes)),
         "finding_balanced_accuracy": scores.mean_known(balanced),
         "finding_accuracy": scores.mean_known(accuracies),
         "collapsed": "; ".join(_collapsed(judge, predicted, present)),
@@ -74,7 +88,7 @@ def score(
         {"finding": name, "accuracy": accuracy, "balanced_accuracy": own}
         for name, accuracy, own in zip(rules.findings, accuracies, balanced, strict=True)
     ]
-    table = prediction_table([cohort.names[row] for row in rows], *logits, rules, repaired)
+    table = prediction_table([cohort.names[row] for row in rows], *own_logits, rules, repaired)
     return Score(summary, budgets, per_finding, table)
 
 
@@ -84,6 +98,13 @@ def _auc(probabilities: np.ndarray, classes: np.ndarray) -> float:
     if len(found := np.unique(classes)) < 2:
         return float("nan")
     return float(np.mean([roc_auc_score(classes == each, probabilities[:, each]) for each in found]))
+
+
+def _f1(predicted: np.ndarray, classes: np.ndarray, count: int) -> float:
+    """Of the second class if there are two, and else the mean over the classes that the labels hold."""
+    predicted, classes = predicted[classes >= 0], classes[classes >= 0]
+    labels = [each for each in np.unique(classes) if count > 2 or each == 1]
+    return float(f1_score(classes, predicted, labels=labels, average="macro")) if labels else float("nan")
 
 
 def _collapsed(judge: Judge, predicted: np.ndarray, present: np.ndarray) -> list[str]:

@@ -9,6 +9,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from lagrange_consistency.budget.gauge import Gauge
+from lagrange_consistency.logic.rates import RATES
 from lagrange_consistency.logic.rules import RULES
 from lagrange_consistency.training.workshop import Choice
 
@@ -110,5 +111,6 @@ def _uses(choice: Choice, names: Sequence[str], gauge: Gauge) -> list[float]:
     floor = gauge.eps / 20
     ratios = np.nan_to_num((rates + floor) / (targets + floor))
     kinds = np.array([name.partition(":")[0] for name in gauge.names])
-    acts = [(kinds == name) | ~np.isin(kinds, RULES) | (name not in RULES) for name in names]
+    of_rules = {"semantic": RATES} | {rule: (rule, "inconsistency") for rule in RULES}
+    acts = [np.isin(kinds, list(of_rules.get(name, [name]))) for name in names]
     return [float(ratios[own].max(initial=0.01)) for own in acts]

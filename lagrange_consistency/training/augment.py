@@ -9,8 +9,10 @@ from lagrange_consistency.data.dataset import Augmentation
 from lagrange_consistency.training.device import send
 
 
-def augment(images: Tensor, amounts: Augmentation, rng: np.random.Generator) -> Tensor:
-    """uint8 [B, S, S, channels] -> float [B, channels, S, S]."""
+def augment(
+    images: Tensor, amounts: Augmentation, rng: np.random.Generator, masks: Tensor | None = None
+) -> tuple[Tensor, Tensor | None]:
+    """uint8 [B, S, S, channels] -> float [B, channels, S, S]. Boolean masks move with their images."""
     turn, zoom, across, down, right, low, brightness, contrast = rng.uniform(-1, 1, (8, len(images)))
     angle = turn * np.radians(amounts.rotation or 0)
     cos, sin = np.cos(angle), np.sin(angle)
@@ -24,7 +26,9 @@ def augment(images: Tensor, amounts: Augmentation, rng: np.random.Generator) -> 
     pixels = warp(images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format), maps)
     gain, lift = light.T[:, :, None, None, None]
     mean = pixels.mean(dim=(1, 2, 3), keepdim=True)
-    return pixels.mul_(gain).add_(mean * (1 - gain) + lift)
+    if masks is not None:
+        masks = warp(masks.permute(0, 3, 1, 2).float(), maps) > 0.01  # every pixel that the mark bleeds into
+    return pixels.mul_(gain).add_(mean * (1 - gain) + lift), masks
 
 
 def warp(pixels: Tensor, maps: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ class Batch(NamedTuple):
     labels: Tensor  # int64 [B, 1 + K]: the class, then each finding; 0 where unknown
     weights: Tensor  # [B, 1 + K]: 0 where unknown
     subgroups: Tensor  # int64 [B, columns]
+    marked: Tensor  # boolean [B]
 
 
 def classification_loss(classes: Tensor, findings: Tensor, batch: Batch) -> Tensor:

@@ -7,8 +7,8 @@ import numpy as np
 
 from lagrange_consistency.data.dataset import Augmentation, Dataset
 from lagrange_consistency.settings import LARGE_SIZE, SMALL_SIZE, Recipe
+from lagrange_consistency.training.backbones import BUILT_IN, SMALL
 from lagrange_consistency.training.device import choose_device
-from lagrange_consistency.training.models import SMALL
 from lagrange_consistency.training.symmetry import settle_symmetries
 
 
@@ -21,6 +21,7 @@ class Plan:
     backbone_weights: Path | None
     architecture: str
     regularizer: str
+    shortcut_penalty: str
     steps: int
     warm_up_steps: int
     finish: bool
@@ -43,15 +44,17 @@ def backbone_of(recipe: Recipe) -> str:
 
 def image_sizes(recipe: Recipe) -> tuple[int, int | None]:
     """The largest size that suits the backbone, and the size that the recipe insists on."""
-    largest = SMALL_SIZE if backbone_of(recipe) == SMALL else LARGE_SIZE
+    largest = SMALL_SIZE if backbone_of(recipe) in BUILT_IN else LARGE_SIZE
     return largest, recipe.image_size or (LARGE_SIZE if recipe.preset == "thesis" else None)
 
 
 def make_plan(recipe: Recipe, dataset: Dataset) -> Plan:
     thesis, backbone, device = recipe.preset == "thesis", backbone_of(recipe), choose_device(recipe.device)
-    pretrained = backbone != SMALL and (recipe.pretrained or recipe.backbone_weights is not None)
+    pretrained = backbone not in BUILT_IN and (recipe.pretrained or recipe.backbone_weights is not None)
     batch_size = recipe.batch_size or (32 if thesis or dataset.preprocessing.size > 96 else 64)
     steps = recipe.steps or _steps(len(dataset.cohort.rows("train")), batch_size, device.type)
+    # A long warm-up would be spent on learning the shortcut.
+    warm_up = recipe.warm_up if recipe.warm_up is not None else 0.5 if dataset.masks is None else 0.1
     decay = 0.0 if thesis else 0.05
     return Plan(
         backbone=backbone,
@@ -59,11 +62,13 @@ def make_plan(recipe: Recipe, dataset: Dataset) -> Plan:
         backbone_weights=recipe.backbone_weights,
         architecture=recipe.architecture,
         regularizer=recipe.regularizer,
+        shortcut_penalty=recipe.shortcut_penalty,
         steps=steps,
-        warm_up_steps=int(recipe.warm_up * steps),
-        finish=recipe.finish,
+        warm_up_steps=int(warm_up * steps),
+        # Only replacement can be worked out from cached features.
+        finish=recipe.finish and (dataset.masks is None or recipe.shortcut_penalty == "replacement"),
         batch_size=batch_size,
-        learning_rate=recipe.learning_rate or (2e-4 if thesis else 2e-3 if backbone == SMALL else 1e-3),
+        learning_rate=recipe.learning_rate or (2e-4 if thesis else 2e-3 if backbone in BUILT_IN else 1e-3),
         weight_decay=decay if recipe.weight_decay is None else recipe.weight_decay,
         cosine=not thesis,
         one_label=thesis,

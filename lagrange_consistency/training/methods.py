@@ -3,39 +3,37 @@
 from dataclasses import dataclass, replace
 
 from lagrange_consistency.budget.budget import Budget
-from lagrange_consistency.budget.constraints import bind
+from lagrange_consistency.budget.constraints import bind, explanation, rule_surrogates
 from lagrange_consistency.budget.weights import FixedWeights, Weighted
-from lagrange_consistency.logic.rules import RULES
 from lagrange_consistency.logic.semantic import semantic_loss
-from lagrange_consistency.logic.surrogates import PAIRS
-from lagrange_consistency.settings import Limits
+from lagrange_consistency.settings import SHORTCUT, Limits
 from lagrange_consistency.training.validation import Judge
-
-WEIGHT_NAMES = {"penalty": RULES, "semantic-split": RULES, "semantic": ("semantic",)}
-"""The methods with fixed weights, and what each of their weights is on."""
 
 
 @dataclass(frozen=True)
 class Method:
     name: str = "unconstrained"
-    weights: tuple[float, ...] = ()  # where they are fixed
+    weights: tuple[tuple[str, float], ...] = ()  # where they are fixed: what each is on, and its value
     limits: Limits | None = None  # where they are learnt
 
     def __str__(self) -> str:
-        weights = "".join(f" {weight:g}" for weight in self.weights)
+        weights = "".join(f" {weight:g}" for _, weight in self.weights)
         return self.name + (f" at eps {self.limits.eps:g}" if self.limits else weights)
 
+    @property
+    def explains(self) -> bool:
+        """Whether its steps need an explanation penalty, which takes further passes."""
+        return bool(self.limits.shortcut if self.limits else dict(self.weights).get(SHORTCUT))
+
     def build(self, judge: Judge, regularizer: str) -> Weighted | None:
-        rules = judge.cohort.rules
         if self.limits is not None:
             constraints = judge.gauge(self.limits, regularizer).constraints
             if self.name == "surrogate":
-                return Budget(
-                    constraints=[replace(c, broken=c.surrogate) for c in constraints], confidence=None
-                )
+                on_values = [replace(each, broken=each.surrogate) for each in constraints]
+                return Budget(constraints=on_values, confidence=None)
             return Budget(constraints=constraints, confidence=judge.confidence, alike=judge.alike)
-        if not any(self.weights):
-            return None
-        pair = PAIRS["exact" if self.name == "semantic-split" else regularizer]
-        functions = [semantic_loss] if self.name == "semantic" else pair
-        return FixedWeights([bind(function, rules) for function in functions], self.weights)
+        rules = judge.cohort.rules
+        surrogates = rule_surrogates(rules, "exact" if self.name == "semantic-split" else regularizer)
+        surrogates |= {"semantic": bind(semantic_loss, rules), SHORTCUT: explanation}
+        used = {name: weight for name, weight in self.weights if weight}
+        return FixedWeights([surrogates[name] for name in used], list(used.values())) if used else None

@@ -1,21 +1,18 @@
 """Networks: a backbone gives features, and heads turn them into logits."""
 
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lagrange_consistency.errors import InputError, suggest
+from lagrange_consistency.data.masks import Masks
+from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import Rules
+from lagrange_consistency.shortcuts.replacement import replace_region
 from lagrange_consistency.training.device import mixed_precision, send
-
-SMALL = "small"
 
 
 class Heads(nn.Module):
-    """Features [B, D] -> class logits [B, C] and finding logits [B, K]."""
+    """Features [..., D] -> class logits [..., C] and finding logits [..., K]."""
 
     def __init__(self, width: int, rules: Rules, bottleneck: bool) -> None:
         super().__init__()
@@ -32,7 +29,7 @@ class Heads(nn.Module):
         logits = self.linear(features)
         if self.from_findings is not None:
             return self.from_findings(logits), logits
-        classes, findings = logits.split(self.sizes, dim=1)
+        classes, findings = logits.split(self.sizes, dim=features.ndim - 1)
         return classes, findings
 
 
@@ -56,20 +53,29 @@ class Network(nn.Module):
         self.train()
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def features(self, pixels: Tensor, exact: bool = False) -> Tensor:
-        pixels = ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        if exact:
-            with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-                return self.backbone(pixels)
-        with mixed_precision(pixels.device):
-            return self.backbone(pixels).float()
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return (pixels - self.mean) / self.std
+
+    def of_normalised(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        return self.heads(self._encode(images, exact=False))
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        return self.heads(self.features(pixels))
+        return self.of_normalised(self.normalise(pixels))
+
+    def features(self, pixels: Tensor, masks: Tensor | None = None, exact: bool = False) -> Tensor:
+        """[B, D]. With masks [B, 1, S, S] it is [B, 2, D]: before and after replacing each region."""
+        images = self.normalise(pixels)
+        if masks is None:
+            return self._encode(images, exact)
+        return torch.stack(
+            [self._encode(view, exact) for view in (images, replace_region(images, masks))], dim=1
+        )
 
     @torch.no_grad()
-    def embed(self, images: np.ndarray, rows: np.ndarray, exact: bool = True) -> Tensor:
-        """Features [len(rows), D] of uint8 images [N, S, S, channels], in evaluation mode.
+    def embed(
+        self, images: np.ndarray, rows: np.ndarray, masks: Masks | None = None, exact: bool = True
+    ) -> Tensor:
+        """The `features` of some rows of uint8 images [N, S, S, channels], in evaluation mode.
 
         `exact` works in fp32 on batches of one fixed size, so that no result depends on its neighbours.
         """
@@ -78,53 +84,17 @@ class Network(nn.Module):
         size = 64 if device.type == "cuda" or images.shape[1] <= 96 else 8
         parts = []
         for start in range(0, len(rows), size):
-            chunk = images[np.resize(rows[start : start + size], size)]
-            parts.append(self.features(send(chunk, device).permute(0, 3, 1, 2).float(), exact))
+            chunk = np.resize(rows[start : start + size], size)
+            regions = None if masks is None else send(masks[chunk], device).permute(0, 3, 1, 2)
+            parts.append(
+                self.features(send(images[chunk], device).permute(0, 3, 1, 2).float(), regions, exact)
+            )
         return torch.cat(parts)[: len(rows)]
 
-
-def build_backbone(
-    name: str, size: int, channels: int, pretrained: bool = False, weights: Path | None = None
-) -> nn.Module:
-    """A module from images to pooled features [B, D]."""
-    if name == SMALL:
-        return _small_backbone(channels)
-    import timm
-
-    # Only plain names: timm would also fetch a source such as "hf-hub:..." named in a saved model.
-    if not timm.is_model(name):
-        raise InputError(f"unknown backbone {name!r}; {suggest(name, [SMALL, *timm.list_models()])}")
-    options: dict[str, Any] = {
-        "in_chans": channels,
-        "num_classes": 0,
-        "pretrained": pretrained or bool(weights),
-    }
-    if weights:
-        options["pretrained_cfg_overlay"] = {"file": str(_weights_file(weights)), "custom_load": False}
-    try:
-        if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
-            options["img_size"] = size
-        return timm.create_model(name, **options)
-    except Exception as error:  # timm, the hub's client and safetensors each raise kinds of their own
-        hint = "give --backbone-weights FOLDER, or --no-pretrained"
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"cannot load backbone {name!r}: {cause}; {hint}") from error
-
-
-def _weights_file(path: Path) -> Path:
-    files = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
-    if len(files) != 1 or files[0].suffix != ".safetensors" or not files[0].is_file():
-        raise InputError(f"{path} must be a .safetensors file, or a folder that holds exactly one")
-    return files[0]
-
-
-def _small_backbone(channels: int) -> nn.Module:
-    """Strides stand in for pooling, whose memory traffic would take most of a CPU's time.
-
-    Widths are multiples of 16, the length of a CPU's vectors: batch norm is slower on 24 than on 32.
-    """
-    layers: list[nn.Module] = []
-    for inputs, outputs, kernel in ((channels, 32, 4), (32, 48, 3), (48, 96, 3), (96, 128, 3)):
-        convolution = nn.Conv2d(inputs, outputs, kernel, stride=2, padding=1, bias=False)
-        layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    def _encode(self, images: Tensor, exact: bool) -> Tensor:
+        images = images.contiguous(memory_format=torch.channels_last)
+        if exact:
+            with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+                return self.backbone(images)
+        with mixed_precision(self.mean.device):
+            return self.backbone(images).float()

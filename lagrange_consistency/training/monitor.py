@@ -7,12 +7,14 @@ import numpy as np
 from torch import Tensor
 
 from lagrange_consistency.budget.budget import Budget
+from lagrange_consistency.budget.constraints import flipped
 from lagrange_consistency.budget.gauge import Reading
 from lagrange_consistency.budget.weights import Weighted
 from lagrange_consistency.errors import TrainingError
 from lagrange_consistency.logic.rates import RATES
+from lagrange_consistency.settings import SHORTCUT
 from lagrange_consistency.training.defaults import Plan
-from lagrange_consistency.training.methods import WEIGHT_NAMES, Method
+from lagrange_consistency.training.methods import Method
 from lagrange_consistency.training.validation import Judge
 
 EXPECTED_BREAKS = 8  # in a sample that is at its target
@@ -30,7 +32,7 @@ class Monitor:
         size = 4 * plan.batch_size
         if self.budget and self.targets:
             tightest = np.maximum(self.targets, self.budget.gauge.eps / 4).min()
-            needed = np.inf if self.judge.parts else EXPECTED_BREAKS / tightest
+            needed = np.inf if self.judge.parts or self.method.explains else EXPECTED_BREAKS / tightest
             size = max(size, round(min(needed, plan.steps * plan.batch_size / 64)))
         return np.sort(np.random.default_rng(step).permutation(self.judge.rows)[:size])
 
@@ -44,12 +46,13 @@ class Monitor:
         entry = {"step": step, "loss": loss, "accuracy": self.judge.accuracy(outputs, rows)}
         for name, broken in RATES.items():
             entry[f"rate/{name}"] = broken(*outputs[:2], cohort.rules).double().mean().item()
+        if self.judge.marked is not None and (marked := outputs.context["marked"]).any():
+            entry[f"rate/{SHORTCUT}"] = flipped(outputs)[marked].double().mean().item()
         self.history.append(entry)
         if not steer:
             return True
         if self.budget is None:
-            weights = zip(WEIGHT_NAMES.get(self.method.name, ()), self.method.weights, strict=True)
-            entry |= {f"multiplier/{name}": weight for name, weight in weights}
+            entry |= {f"multiplier/{name}": weight for name, weight in self.method.weights}
             return True
 
         rates, targets = self.budget.gauge.read(outputs, cohort.groups[rows])

@@ -16,10 +16,12 @@ from torch import Tensor
 from lagrange_consistency import storage
 from lagrange_consistency.data.dataset import Preprocessing
 from lagrange_consistency.data.images import find_images, read_images
+from lagrange_consistency.data.masks import Masks
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import Rules
+from lagrange_consistency.training.backbones import build_backbone
 from lagrange_consistency.training.device import choose_device
-from lagrange_consistency.training.models import Network, build_backbone
+from lagrange_consistency.training.models import Network
 from lagrange_consistency.training.predictions import prediction_table
 
 FORMAT = 1
@@ -39,9 +41,11 @@ class Model:
     seen: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))  # training and validation hashes
 
     @torch.no_grad()
-    def logits(self, images: np.ndarray, rows: np.ndarray | None = None) -> tuple[Tensor, Tensor]:
-        """Class and finding logits of uint8 images [N, S, S, channels], whatever their batch."""
-        features = self.network.embed(images, np.arange(len(images)) if rows is None else rows)
+    def logits(
+        self, images: np.ndarray, rows: np.ndarray, masks: Masks | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The heads' output on `Network.embed`. It does not depend on the batch."""
+        features = self.network.embed(images, rows, masks)
         classes, findings = copy.deepcopy(self.network.heads).double()(features.double())
         return classes.float().cpu(), findings.float().cpu()
 
@@ -54,10 +58,11 @@ class Model:
         if not paths:
             raise InputError("there are no images to predict")
         size = max(1, _DECODED_AT_ONCE // (self.preprocessing.size**2 * self.preprocessing.channels))
-        starts = range(0, len(paths), size)
-        parts = [
-            self.logits(read_images(paths[start : start + size], self.preprocessing)) for start in starts
-        ]
+        chunks = (
+            read_images(paths[start : start + size], self.preprocessing)
+            for start in range(0, len(paths), size)
+        )
+        parts = [self.logits(chunk, np.arange(len(chunk))) for chunk in chunks]
         classes, findings = map(torch.cat, zip(*parts, strict=True))
         return prediction_table(names, classes, findings, self.rules, repair or self.repaired)
 

@@ -13,12 +13,15 @@ from torch import Tensor, nn
 from lagrange_consistency.budget.budget import Budget
 from lagrange_consistency.data.dataset import Dataset
 from lagrange_consistency.errors import TrainingError
+from lagrange_consistency.shortcuts.penalties import PENALTIES
+from lagrange_consistency.shortcuts.replacement import logit_change
 from lagrange_consistency.training.augment import augment
+from lagrange_consistency.training.backbones import build_backbone
 from lagrange_consistency.training.batches import Batch, Sampler, classification_loss
 from lagrange_consistency.training.defaults import Plan
 from lagrange_consistency.training.device import prepare_for_training, seed_device, send
 from lagrange_consistency.training.methods import Method
-from lagrange_consistency.training.models import Network, build_backbone
+from lagrange_consistency.training.models import Network
 from lagrange_consistency.training.monitor import Monitor
 from lagrange_consistency.training.validation import Judge
 
@@ -26,6 +29,9 @@ WARM_UP_READINGS, READINGS, FINISH_READINGS = 4, 25, 30
 FINISH_STEPS = 8  # between two readings
 FINISH_BATCH, FINISH_IMAGES = 512, 6400
 FINISH_RATE = 0.015  # about the most that one step moves a logit
+
+Logits = tuple[Tensor, Tensor]
+Forward = tuple[Logits, Tensor | None]  # with the explanation penalty's values [B], where the step has one
 
 
 class Trainer:
@@ -36,7 +42,7 @@ class Trainer:
     """
 
     def __init__(self, dataset: Dataset, judge: Judge, plan: Plan, seed: int, method: Method) -> None:
-        self.dataset, self.judge, self.plan, self.seed = dataset, judge, plan, seed
+        self.dataset, self.judge, self.plan, self.seed, self.method = dataset, judge, plan, seed, method
         self.device = torch.device(plan.device)
         prepare_for_training(self.device)
         self.network = _initial_network(dataset, plan, seed).to(self.device)
@@ -61,7 +67,8 @@ class Trainer:
                 self._read(self.judge.rows, steer=True)
             if not self.network.training:
                 self.network.train()
-            self._descend(self.network, self._batch(self.step), self._learning_rate())
+            batch, masks = self._batch(self.step)
+            self._descend(*self._forward(batch.inputs, masks), batch, self._learning_rate())
             if self.step in readings:
                 rows = self.judge.rows if plan.keep_most_accurate else self.monitor.sample(self.step, plan)
                 self._read(rows, steer=self.step > plan.warm_up_steps)
@@ -74,12 +81,12 @@ class Trainer:
         if self.best:
             self.network.load_state_dict(self.best["network"])
         heads = self.network.heads
-        validation = self.network.embed(self.dataset.images, self.judge.rows)
+        validation = self.network.embed(self.dataset.images, self.judge.rows, self.dataset.masks)
         checkpoints = [copy.deepcopy(heads.state_dict())]
         if self.plan.finish:
             cached = self._cached_features()
             self.optimizer = self._optimizer(heads, weight_decay=0.0)
-            rate = FINISH_RATE / (1 + cached.inputs.abs().sum(dim=1).mean().item())
+            rate = FINISH_RATE / (1 + cached.inputs.abs().sum(dim=-1).mean().item())
             rng = np.random.default_rng((self.seed, self.plan.steps))
             within = False
             # A budget that has not been within its targets yet goes on, with ever larger steps.
@@ -87,7 +94,11 @@ class Trainer:
                 for _ in range(FINISH_STEPS):
                     picks = send(rng.integers(len(cached.inputs), size=FINISH_BATCH), self.device)
                     batch = Batch(*(part[picks] for part in cached))
-                    self._descend(heads, batch, rate * max(1, done / FINISH_READINGS) ** 2)
+                    self._descend(
+                        *_forward_cached(heads, batch.inputs),
+                        batch,
+                        rate * max(1, done / FINISH_READINGS) ** 2,
+                    )
                 within |= self.monitor.read(self.step, self.check_loss(), heads(validation), self.judge.rows)
                 checkpoints.append(copy.deepcopy(heads.state_dict()))
                 if done >= FINISH_READINGS and within:
@@ -120,38 +131,54 @@ class Trainer:
         if self.term and state["budget"]:
             self.term.load_state_dict(state["budget"])
 
-    def _descend(self, model: nn.Module, batch: Batch, learning_rate: float) -> None:
+    def _forward(self, pixels: Tensor, masks: Tensor | None) -> Forward:
+        if masks is None or not self.method.explains or self.step < self.plan.warm_up_steps:
+            return self.network(pixels), None
+        penalty = PENALTIES[self.plan.shortcut_penalty]
+        return penalty(self.network.of_normalised, self.network.normalise(pixels), masks)
+
+    def _descend(
+        self, logits: Logits, explanation: Tensor | None, batch: Batch, learning_rate: float
+    ) -> None:
         """An ordinary step. It reads nothing from the device."""
-        classes, findings = model(batch.inputs)
-        loss = classification_loss(classes, findings, batch)
+        loss = classification_loss(*logits, batch)
         self.loss.lerp_(loss.detach(), max(0.05, 1 / (self.step + 1)))
         if self.term and self.step >= self.plan.warm_up_steps:
-            loss = loss + self.term.loss(classes, findings, subgroups=batch.subgroups)
+            context = {"subgroups": batch.subgroups, "marked": batch.marked, "explanation": explanation}
+            loss = loss + self.term.loss(*logits, **context)
         self.optimizer.param_groups[0]["lr"] = learning_rate
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()
         self.step += 1
 
-    def _batch(self, step: int) -> Batch:
+    def _batch(self, step: int) -> tuple[Batch, Tensor | None]:
         """All of a step's randomness, dropout included, derives from the seed and the step."""
         rng = np.random.default_rng((self.seed, step))
         seed_device(self.device, int(rng.integers(2**63)))
         rows, labels, weights = self.sampler.draw(rng)
-        parts = self.dataset.images[rows], labels, weights, self.judge.subgroups[rows]
+        regions = self.dataset.masks
+        marked = np.zeros(len(rows), dtype=bool) if regions is None else regions.marked[rows]
+        parts = self.dataset.images[rows], labels, weights, self.judge.subgroups[rows], marked
         images, *rest = (send(part, self.device) for part in parts)
-        return Batch(augment(images, self.plan.augmentation, rng), *rest)
+        masks = None if regions is None else send(regions[rows], self.device)
+        pixels, masks = augment(images, self.plan.augmentation, rng, masks)
+        return Batch(pixels, *rest), masks
 
     @torch.no_grad()
     def _cached_features(self) -> Batch:
         count = max(4, min(FINISH_IMAGES // self.plan.batch_size, self.plan.steps // 10))
         batches = map(self._batch, range(self.step, self.step + count))
-        encoded = [batch._replace(inputs=self.network.features(batch.inputs)) for batch in batches]
+        encoded = [
+            batch._replace(inputs=self.network.features(batch.inputs, masks)) for batch, masks in batches
+        ]
         return Batch(*map(torch.cat, zip(*encoded, strict=True)))
 
     @torch.no_grad()
     def _read(self, rows: np.ndarray, steer: bool) -> None:
-        logits = self.network.heads(self.network.embed(self.dataset.images, rows, exact=False))
+        logits = self.network.heads(
+            self.network.embed(self.dataset.images, rows, self.dataset.masks, exact=False)
+        )
         self.monitor.read(self.step, self.check_loss(), logits, rows, steer)
         accuracy = self.monitor.history[-1]["accuracy"]
         eligible = self.plan.keep_most_accurate and self.step > self.plan.warm_up_steps
@@ -167,6 +194,13 @@ class Trainer:
     def _optimizer(self, model: nn.Module, weight_decay: float) -> torch.optim.Optimizer:
         fused = self.device.type in ("cpu", "cuda")
         return torch.optim.AdamW(model.parameters(), weight_decay=weight_decay, fused=fused)
+
+
+def _forward_cached(heads: nn.Module, features: Tensor) -> Forward:
+    classes, findings = heads(features)
+    if features.ndim == 2:
+        return (classes, findings), None
+    return (classes[:, 0], findings[:, 0]), logit_change(*classes.unbind(dim=1))
 
 
 def _initial_network(dataset: Dataset, plan: Plan, seed: int) -> Network:

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from lagrange_consistency.budget import bounds
-from lagrange_consistency.budget.constraints import Outputs, Parts, rule_constraints
+from lagrange_consistency.budget.constraints import Outputs, Parts, limited
 from lagrange_consistency.budget.gauge import Gauge, Reading
-from lagrange_consistency.data.dataset import Cohort
+from lagrange_consistency.data.dataset import Dataset
 from lagrange_consistency.data.subgroups import subgroups
 from lagrange_consistency.logic.repair import as_logits, decide
 from lagrange_consistency.settings import DEFAULT_REGULARIZER, Limits
+from lagrange_consistency.shortcuts.replacement import logit_change
 from lagrange_consistency.training.scores import overall_accuracy
 
 
@@ -32,9 +33,15 @@ class Judge:
     """Builds the gauges for a cohort's budgets, and reads them on its rows."""
 
     def __init__(
-        self, cohort: Cohort, confidence: float = 0.95, by_class: bool = False, by_column: Sequence[str] = ()
+        self,
+        dataset: Dataset,
+        confidence: float = 0.95,
+        by_class: bool = False,
+        by_column: Sequence[str] = (),
     ) -> None:
-        self.cohort, self.confidence = cohort, confidence
+        cohort = self.cohort = dataset.cohort
+        self.confidence = confidence
+        self.marked = None if dataset.masks is None else dataset.masks.marked
         self.columns, self.subgroups = subgroups(cohort, by_column)
         self.parts = [
             Parts.by_column(column, values, partial(_subgroup, position))
@@ -53,16 +60,22 @@ class Judge:
         self.alike = bounds.likeness(np.column_stack([of_class, labels[:, 1:]]), cohort.groups[seen])
 
     def gauge(self, limits: Limits, regularizer: str = DEFAULT_REGULARIZER) -> Gauge:
-        constraints = rule_constraints(self.cohort.rules, limits, regularizer, self.parts)
+        constraints = limited(self.cohort.rules, limits, regularizer, self.parts)
         return Gauge(constraints, self.confidence, self.alike)
 
     def outputs(self, logits: Sequence[Tensor], rows: np.ndarray, repaired: bool = False) -> Outputs:
+        """From the heads' output on `Network.features`, which has a second view where the task has masks."""
         classes, findings = (part.detach().cpu() for part in logits)
         if repaired:
-            classes, findings = as_logits(
-                *decide(classes, findings, self.cohort.rules, True), self.cohort.rules
-            )
-        return Outputs(classes, findings, {"subgroups": torch.from_numpy(self.subgroups[rows])})
+            rules, shape = self.cohort.rules, classes.shape[:-1]
+            decided = decide(classes.flatten(0, -2), findings.flatten(0, -2), rules, repaired=True)
+            classes, findings = (part.unflatten(0, shape) for part in as_logits(*decided, rules))
+        context = {"subgroups": torch.from_numpy(self.subgroups[rows])}
+        if self.marked is None:
+            return Outputs(classes, findings, context)
+        own, replaced = classes.unbind(dim=1)
+        context |= {"marked": torch.from_numpy(self.marked[rows]), "replaced": replaced}
+        return Outputs(own, findings[:, 0], context | {"explanation": logit_change(own, replaced)})
 
     def accuracy(self, outputs: Outputs, rows: np.ndarray) -> float:
         predicted, present = decide(outputs.classes, outputs.findings, self.cohort.rules)

@@ -13,9 +13,10 @@ from torch import Tensor
 from lagrange_consistency import __version__, storage
 from lagrange_consistency.budget.gauge import Gauge
 from lagrange_consistency.data.dataset import Dataset
+from lagrange_consistency.training.backbones import build_backbone
 from lagrange_consistency.training.defaults import Plan
 from lagrange_consistency.training.methods import Method
-from lagrange_consistency.training.models import Heads, Network, build_backbone
+from lagrange_consistency.training.models import Heads, Network
 from lagrange_consistency.training.saved import Model
 from lagrange_consistency.training.trainer import Trainer
 from lagrange_consistency.training.validation import Judge, Judgement
@@ -93,7 +94,7 @@ class Workshop:
                 "method": method.name,
                 "seed": seed,
                 "fold": self.fold,
-                "weights": method.weights,
+                "weights": [weight for _, weight in method.weights],
                 "eps": method.limits.eps if method.limits else None,
                 "plan": asdict(self.plan),
                 "seconds": trainer.seconds,
@@ -112,7 +113,7 @@ class Workshop:
         """
         weights = _load(self.folder / f"{record['training']}.pt")
         features: Tensor = weights["validation"]
-        heads = Heads(features.shape[1], self.dataset.cohort.rules, self.plan.architecture == "bottleneck")
+        heads = Heads(features.shape[-1], self.dataset.cohort.rules, self.plan.architecture == "bottleneck")
         judgements = []
         for state in weights["heads"]:
             heads.load_state_dict(state)

@@ -11,10 +11,10 @@ from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.dataset import Augmentation
 from lagrange_consistency.data.loading import load_dataset
 from lagrange_consistency.training.augment import augment
+from lagrange_consistency.training.backbones import build_backbone
 from lagrange_consistency.training.batches import Sampler
 from lagrange_consistency.training.defaults import image_sizes, make_plan
 from lagrange_consistency.training.methods import Method
-from lagrange_consistency.training.models import build_backbone
 from lagrange_consistency.training.symmetry import settle_symmetries
 from lagrange_consistency.training.trainer import Trainer
 from lagrange_consistency.training.validation import Judge
@@ -30,7 +30,7 @@ def dataset(small_phantom):
 
 def trainer(dataset, method=LAGRANGIAN, **recipe):
     plan = make_plan(Recipe(**{"steps": 40, "batch_size": 16, "device": "cpu"} | recipe), dataset)
-    return Trainer(dataset, Judge(dataset.cohort), plan, 0, method)
+    return Trainer(dataset, Judge(dataset), plan, 0, method)
 
 
 def same_weights(one, other):
@@ -72,7 +72,7 @@ def test_validation_labels_enter_no_gradient(dataset):
 def test_an_ordinary_step_makes_no_stray_tensor_and_reads_no_value(dataset):
     """Either would raise on the meta device."""
     plan = replace(make_plan(Recipe(steps=1000, warm_up=0), dataset), device="meta")
-    run = Trainer(dataset, Judge(dataset.cohort, by_class=True, by_column=["view"]), plan, 0, LAGRANGIAN)
+    run = Trainer(dataset, Judge(dataset, by_class=True, by_column=["view"]), plan, 0, LAGRANGIAN)
     run.step = 1
     run.run(4)
     assert all(weight.grad.is_meta for weight in run.network.parameters())
@@ -102,9 +102,9 @@ def test_every_value_of_a_label_weighs_the_same(dataset, one_label):
 def test_augmentation_differs_by_image_and_can_be_turned_off(dataset):
     images, rng = torch.from_numpy(dataset.images[[0] * 16]), np.random.default_rng(0)
     upright = images.permute(0, 3, 1, 2).float()
-    assert len(augment(images, Augmentation(), rng).unique(dim=0)) == 16
-    assert torch.allclose(augment(images, STILL, rng), upright, atol=0.01)
-    flipped = augment(images, replace(STILL, horizontal_flip=True), rng)
+    assert len(augment(images, Augmentation(), rng)[0].unique(dim=0)) == 16
+    assert torch.allclose(augment(images, STILL, rng)[0], upright, atol=0.01)
+    flipped = augment(images, replace(STILL, horizontal_flip=True), rng)[0]
     mirrored, same = (((flipped - x).abs() < 0.01).flatten(1).all(1) for x in (upright.flip(3), upright))
     assert (mirrored ^ same).all() and mirrored.any() and same.any()
 

@@ -1,0 +1,1 @@
+"""Penalties on what a marked region contributes to the class."""
