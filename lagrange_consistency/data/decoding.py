@@ -72,7 +72,12 @@ def _bitmap(path: Path, size: int) -> Picture:
         jpeg = image.format in ("JPEG", "MPO")
         width, height = image.size
         _limit(height, width, 1 if jpeg else getattr(image, "n_frames", 1))
-        white_is_zero = getattr(image, "tag_v2", {}).get(262) == 0
+        tags = getattr(image, "tag_v2", {})
+        white_is_zero = tags.get(262) == 0
+        if (
+            tags.get(284) == 2 and image.mode.startswith("RGB") and 16 in tags.get(258, ())
+        ):  # Pillow garbles or truncates these
+            raise InputError("has 16-bit colour in separate planes; save it interleaved, or as PNG")
         detail = b""
         if jpeg and width * height > REDUCE_ABOVE:
             scale = size / max(width, height)

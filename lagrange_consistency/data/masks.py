@@ -25,7 +25,8 @@ def load_masks(cohort: Cohort, size: int, shapes: np.ndarray, progress: Progress
     places = [cohort.places[row] for row in first] if cohort.places else ()
     cached = cached_images(list(distinct), Preprocessing(size, 1), progress, places, MASKS)
     _check_aspects(cohort, rows, shapes[rows], cached.shapes[index[rows]])
-    index[rows[~cached.pixels.any(axis=(1, 2, 3))[index[rows]]]] = -1
+    blank = np.flatnonzero(~cached.pixels.any(axis=(1, 2, 3)))
+    index[np.isin(index, blank)] = -1
     return Masks(cached.pixels, cached.hashes, index)
 
 

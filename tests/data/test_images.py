@@ -88,12 +88,12 @@ def deep_png(pixels):
     )
 
 
-def deep_tiff(pixels, order, deflate):
+def deep_tiff(pixels, order, deflate, planar=False):
     height, width, channels = pixels.shape
     data = pixels.astype(f"{order}u2").tobytes()
     data = zlib.compress(data) if deflate else data
     tags = {256: width, 257: height, 258: 16, 259: 8 if deflate else 1, 262: 2, 273: 128, 277: channels}
-    tags |= {279: len(data)} | ({338: 2} if channels == 4 else {})
+    tags |= {279: len(data)} | ({338: 2} if channels == 4 else {284: 1 + planar})
     head = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HIH", 42, 8, len(tags))
     head += b"".join(struct.pack(f"{order}HHIHxx", tag, 3, 1, value) for tag, value in tags.items())
     return head.ljust(128, b"\0") + data
@@ -112,6 +112,11 @@ def test_deep_colour_keeps_its_low_bits(tmp_path, tiff):
     twin = decode(save(tmp_path / "twin.png", deep), 16)
     assert decode(saved(deep, deep, deep), 16).content_hash() == twin.content_hash()
     assert np.array_equal(grey(saved(deep, deep, deep, (RAMP > 99) * 65535)), RAMP * (RAMP > 99))
+
+
+def test_deep_colour_in_planes_is_refused(tmp_path, refusal):
+    (tmp_path / "a.tif").write_bytes(deep_tiff(np.dstack([RAMP] * 3), "<", True, planar=True))
+    assert "separate planes" in refusal(grey, tmp_path / "a.tif")
 
 
 def test_dicom(tmp_path):
