@@ -15,7 +15,7 @@ from lagrange_consistency.report.figures import frontier
 from lagrange_consistency.report.results import KEY
 from lagrange_consistency.report.style import styled
 from lagrange_consistency.report.text import plain
-from lagrange_consistency.settings import MethodName
+from lagrange_consistency.settings import SHORTCUT, MethodName
 
 METHODS = get_args(MethodName)
 
@@ -23,17 +23,19 @@ METHODS = get_args(MethodName)
 def build(options: Options) -> command.Outputs:
     """Rebuild the comparison's table and frontier from MLflow, pooling separate invocations."""
     logged = read(options)
-    rows = logged.rows[[params["architecture"] != "class-only" for params in logged.rows["params"]]]
+    rows, findings = logged.rows, bool(logged.findings)
+    if findings or SHORTCUT not in rows:
+        rows = rows[[params["architecture"] != "class-only" for params in rows["params"]]]
     if rows.empty:
         raise InputError("these runs are of class-only models, which have no rates to compare")
     rows = in_order(variants.label(rows))
     outputs: dict[str, Any] = {
-        "comparison": tables.comparison(rows, f"Methods at equal budget on {logged.task}.")
+        "comparison": tables.comparison(rows, f"Methods at equal budget on {logged.task}.", findings=findings)
     }
     names = list(rows["method"].unique())
     for page, start in enumerate(range(0, len(names), len(METHODS)), 1):
         own = rows[rows["method"].isin(names[start : start + len(METHODS)])]
-        outputs["frontier" if page == 1 else f"frontier-{page}"] = _frontier(own)
+        outputs["frontier" if page == 1 else f"frontier-{page}"] = _frontier(own, findings)
     measures = [name for name in rows if name not in (*KEY, "params") and "/" not in name]
     return outputs | {"rows": rows[[*KEY, *sorted(measures)]]}
 
@@ -48,7 +50,7 @@ def in_order(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 @styled()
-def _frontier(rows: pd.DataFrame) -> Figure:
+def _frontier(rows: pd.DataFrame, findings: bool) -> Figure:
     """`frontier` has one look for each method, so a method's further variants borrow the unused looks."""
     first = rows.drop_duplicates("method")
     owners = {
@@ -57,7 +59,8 @@ def _frontier(rows: pd.DataFrame) -> Figure:
     }
     spare = (method for method in METHODS if method not in owners)
     owners |= {next(spare): name for name in first["method"] if name not in owners.values()}
-    figure = frontier(rows.assign(method=rows["method"].map({name: look for look, name in owners.items()})))
+    borrowed = rows["method"].map({name: look for look, name in owners.items()})
+    figure = frontier(rows.assign(method=borrowed), findings)
     if any(look != name for look, name in owners.items()) and figure.legends:
         handles, looks = figure.axes[0].get_legend_handles_labels()
         labels = [textwrap.fill(plain(owners[look]).plain, 62) for look in looks]

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from lagrange_consistency.report.summary import summarise
+from lagrange_consistency.report.summary import WITH_AND_WITHOUT, measured, summarise
 from lagrange_consistency.report.text import plain
 from lagrange_consistency.report.wording import counted
+from lagrange_consistency.settings import SHORTCUT
 
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
@@ -54,15 +55,17 @@ def spread(mean: float, deviation: float) -> str:
     return "" if pd.isna(mean) else f"{mean:.3f}" + ("" if pd.isna(deviation) else f" ± {deviation:.3f}")
 
 
-def comparison(rows: pd.DataFrame, title: str, deviations: int = 1) -> Table:
+def comparison(rows: pd.DataFrame, title: str, deviations: int = 1, findings: bool = True) -> Table:
     """One line for each eps and method."""
-    measures = {
-        "incompatibility": "Incompatibility",
-        "insufficiency": "Insufficiency",
-        "balanced_accuracy": "Classes",
-        "auc": "AUC",
-        "finding_balanced_accuracy": "Findings",
-    }
+    measures = {name: name.title() for name in measured(rows, findings) if name != "inconsistency"}
+    measures |= {"balanced_accuracy": "Classes"}
+    by_marking = {name: ", ".join(label) for name, label in WITH_AND_WITHOUT.items()}
+    measures |= by_marking if SHORTCUT in rows else {"auc": "AUC"}
+    if findings:
+        measures["finding_balanced_accuracy"] = "Findings"
+    accuracies = (
+        "Classes and Findings are balanced accuracies" if findings else "Classes is balanced accuracy"
+    )
     summary = summarise(rows.reindex(columns=rows.columns.union(list(measures))))
     body = [
         [
@@ -75,7 +78,7 @@ def comparison(rows: pd.DataFrame, title: str, deviations: int = 1) -> Table:
     ]
     caption = (
         f"{title} Means over seeds on the test split, ± {counted(deviations, 'standard deviation')}. "
-        "Classes and Findings are balanced accuracies. Met and Certified count the seeds whose rates, and "
+        f"{accuracies}. Met and Certified count the seeds whose rates, and "
         "whose bounds, are within the budget. Trainings and seconds include any search."
     )
     header = ["Method", "eps", *measures.values(), "Met", "Certified", "Trainings", "Seconds"]

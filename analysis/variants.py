@@ -13,6 +13,8 @@ _USED_BY = {
     "penalty_trials": _PENALTIES,
     "semantic_weight": ("semantic",),
     "semantic_trials": ("semantic",),
+    "shortcut_penalty": ("lagrangian", "surrogate", "semantic", *_PENALTIES),
+    "shortcut_weight": ("semantic", *_PENALTIES),
 }
 GIVEN = {"penalty_weights": "penalty_trials", "semantic_weight": "semantic_trials"}  # which they replace
 

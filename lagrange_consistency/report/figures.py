@@ -10,21 +10,30 @@ from matplotlib.figure import Figure
 
 from lagrange_consistency.logic.rules import RULES
 from lagrange_consistency.report.style import GREY, RATE_COLOURS, WIDTH, add_legend, in_percent, look, styled
-from lagrange_consistency.report.summary import ACCURACIES, summarise
+from lagrange_consistency.report.summary import ACCURACIES, measured, summarise
 from lagrange_consistency.report.text import plain
+from lagrange_consistency.settings import SHORTCUT
 
 MOST_CLASSES = 12
+_ACROSS = {
+    "inconsistency": "Test images that break a rule",
+    SHORTCUT: "Marked test images whose class changes",
+}
+
+
+def frontier_rates(rows: pd.DataFrame, findings: bool) -> list[str]:
+    return [name for name in measured(rows, findings) if name in _ACROSS and rows[name].notna().any()]
 
 
 @styled()
-def frontier(rows: pd.DataFrame) -> Figure:
-    """Accuracy against inconsistency and, with several eps, against eps, from rows of results.csv.
+def frontier(rows: pd.DataFrame, findings: bool) -> Figure:
+    """Accuracy against inconsistency, the shortcut rate and eps if it varies, from rows of results.csv.
 
     Large marks are means over seeds, and hollow where a seed missed its budget. Small ones are single seeds.
     """
     metrics = [name for name in ACCURACIES if name in rows and rows[name].notna().any()]
-    across = {"inconsistency": "Test images that break a rule"}
-    if rows["eps"].nunique() > 1:
+    across = {name: _ACROSS[name] for name in frontier_rates(rows, findings)}
+    if rows["eps"].nunique() > 1 or not across:
         across["eps"] = "Budget, eps"
     figure = Figure((WIDTH, 0.5 + 2.7 * len(across)), layout="constrained")
     grid = figure.subplots(len(across), max(len(metrics), 1), squeeze=False)

@@ -8,6 +8,7 @@ from lagrange_consistency.report import tables, verdicts
 from lagrange_consistency.report.differences import difference_table
 from lagrange_consistency.report.results import Results
 from lagrange_consistency.report.wording import Table
+from lagrange_consistency.settings import SHORTCUT
 
 
 class Section(NamedTuple):
@@ -18,6 +19,7 @@ class Section(NamedTuple):
     sound: bool  # met in every seed, without collapse
     remarks: list[str]
     comparison: Table
+    with_and_without: Table | None  # the marked images, if the task has masks
     differences: Table | None
     budgets: Table
 
@@ -31,7 +33,8 @@ class Outline(NamedTuple):
 def outline(results: Results, anonymous: bool = False) -> Outline:
     """If `anonymous`, the values of a subgroup column are numbered, since they could be patients' ids."""
     manifest, rows = results.manifest, results.rows
-    trials = tables.trials(results.trials, rows) if manifest["kind"] == "tuning" else None
+    findings, masks = bool(results.rules.findings), SHORTCUT in rows
+    trials = tables.trials(results.trials, rows, findings) if manifest["kind"] == "tuning" else None
     if rows.empty:
         return Outline(trials, [], verdicts.none_feasible(results.trials))
     every_budget = _numbered(results.budgets) if anonymous else results.budgets
@@ -39,6 +42,8 @@ def outline(results: Results, anonymous: bool = False) -> Outline:
     for limits in manifest["budgets"]:
         eps = limits["eps"]
         own, budgets, found = (table[table["eps"] == eps] for table in everything)
+        if not findings and limits.get(SHORTCUT):
+            budgets = budgets[budgets["name"].str.startswith(SHORTCUT)]
         subject = verdicts.subject(own)
         sections.append(
             Section(
@@ -46,12 +51,13 @@ def outline(results: Results, anonymous: bool = False) -> Outline:
                 verdicts.headline(results, own),
                 subject["met"].all() and not any(subject["collapsed"]),
                 verdicts.remarks(results, own, budgets, found),
-                tables.comparison(own, limits),
+                tables.comparison(own, limits, findings),
+                tables.with_and_without(own, results.truth["marked"]) if masks else None,
                 tables.differences(found, manifest["settings"]["confidence"]) if len(found) else None,
                 tables.budgets(budgets, f"eps {eps:g}"),
             )
         )
-    key = tables.comparison_key(rows["seed"].nunique())
+    key = tables.comparison_key(rows["seed"].nunique(), findings, masks)
     return Outline(trials, sections, f"{key} {verdicts.on_bounds(results)}")
 
 

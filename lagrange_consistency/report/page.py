@@ -8,7 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from lagrange_consistency import storage
-from lagrange_consistency.report import diagnostics, figures, verdicts
+from lagrange_consistency.report import diagnostics, figures, tables, verdicts
+from lagrange_consistency.report.attributions import attribution_maps
 from lagrange_consistency.report.curves import training_curves
 from lagrange_consistency.report.differences import decisions
 from lagrange_consistency.report.evidence import draw_cards
@@ -18,6 +19,7 @@ from lagrange_consistency.report.style import svg
 from lagrange_consistency.report.summary import ACCURACIES
 from lagrange_consistency.report.text import plain
 from lagrange_consistency.report.wording import counted, exact, listed
+from lagrange_consistency.settings import SHORTCUT
 
 MOST_CURVES = 6
 
@@ -27,7 +29,7 @@ def write_report(results: Results) -> None:
 
 
 def render(results: Results, images: bool) -> str:
-    """Without `images` nothing can show a patient or a file: no cards, no notes and no subgroup's value."""
+    """Without `images` nothing can show a patient or a file: no cards, maps, notes or subgroup values."""
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -48,6 +50,8 @@ def render(results: Results, images: bool) -> str:
         "study": results.manifest,
         "rules": results.rules,
         "images": images,
+        "masks": SHORTCUT in rows,
+        "accuracy_key": tables.accuracy_key(bool(results.rules.findings)),
         "outline": outline(results, anonymous=not images),
         "search": figures.search_cost(trials) if len(trials) and trials["trial"].max() > 1 else None,
     }
@@ -59,14 +63,17 @@ def render(results: Results, images: bool) -> str:
 def _overview(results: Results, rows: pd.DataFrame) -> dict[str, Any]:
     records, firsts = results.trainings(), verdicts.subject(rows).drop_duplicates("eps")
     patients = len(np.unique(results.truth["groups"]))
-    comparable = len(rows) > 1 and rows[list(ACCURACIES)].notna().any(axis=None)
+    findings = bool(results.rules.findings)
+    rates = figures.frontier_rates(rows, findings)
+    comparable = len(rows) > 1 and rates and rows[list(ACCURACIES)].notna().any(axis=None)
     return {
         "scored": verdicts.images_scored(results),
         "patients": patients if patients < len(results.truth["groups"]) else None,
         "methods": list(rows["method"].unique()),
-        "frontier": figures.frontier(rows) if comparable else None,
+        "frontier": figures.frontier(rows, findings) if comparable else None,
+        "frontier_rates": rates,
         "curves": [
-            (row, training_curves(records[row["training"]]))
+            (row, training_curves(records[row["training"]], findings))
             for row in firsts.drop_duplicates("training").head(MOST_CURVES).to_dict("records")
             if row["training"] in records
         ],
@@ -96,7 +103,10 @@ def _close_up(results: Results, rows: pd.DataFrame, images: bool) -> dict[str, A
         if (known >= 0).any()
     ]
     rates = [diagnostics.rates_by_class(rules, *own).assign(method=name) for name, own in models.items()]
+    saved = {name: results.attributions(peers["predictions"][name]) for name in models if images}
+    maps = {name: arrays for name, arrays in saved.items() if arrays}
     return {
+        "maps": attribution_maps(maps, rules.classes) if maps else None,
         "focus": focus.to_dict(),
         "detection": detection,
         "confusion": (labels >= 0).any()

@@ -56,7 +56,7 @@ class Results:
     def truth(self) -> dict[str, np.ndarray]:
         """The scored images, in the order of every predictions file. An unknown label is -1.
 
-        The keys are `paths` [N], `groups` [N], `classes` [N] and `findings` [N, K].
+        The keys are `paths` [N], `groups` [N], `classes` [N], `findings` [N, K] and `marked` [N].
         """
         with np.load(self.folder / "truth.npz") as arrays:
             return dict(arrays)
@@ -69,6 +69,14 @@ class Results:
 
     def predictions(self, predictions: str) -> pd.DataFrame:
         return self._read(predictions, ("image", "prediction", "broken_rule"))
+
+    def attributions(self, predictions: str) -> dict[str, np.ndarray] | None:
+        """A few marked images and their maps, if they were saved for the row with these `predictions`."""
+        file = self.folder / "attributions" / f"{Path(predictions).stem}.npz"
+        if not file.exists():
+            return None
+        with np.load(file) as arrays:
+            return dict(arrays) if len(arrays["images"]) else None
 
     def trainings(self) -> dict[str, dict[str, Any]]:
         """The record of each finished training, with its `history`, by the name in the `training` column."""

@@ -14,7 +14,12 @@ from matplotlib.ticker import MaxNLocator
 
 WIDTH = 9.6  # inches
 GREY = "#6b7480"
-RATE_COLOURS = {"incompatibility": "#c2410c", "insufficiency": "#6d4fc2", "inconsistency": "#0f766e"}
+RATE_COLOURS = {
+    "incompatibility": "#c2410c",
+    "insufficiency": "#6d4fc2",
+    "inconsistency": "#0f766e",
+    "shortcut": "#be185d",
+}
 _METHODS = {
     "lagrangian": ("#0b63b6", "o"),
     "penalty": ("#dd8500", "s"),

@@ -1,10 +1,26 @@
 """The rows of results.csv, pooled over seeds."""
 
+from collections.abc import Container
+
 import pandas as pd
 
-RATES = ("incompatibility", "insufficiency", "inconsistency")
+from lagrange_consistency.settings import SHORTCUT
+
+RULE_RATES = ("incompatibility", "insufficiency", "inconsistency")
+RATES = (*RULE_RATES, SHORTCUT)
 ACCURACIES = {"balanced_accuracy": "classes", "finding_balanced_accuracy": "findings"}
-_AVERAGED = (*RATES, "budget_used", *ACCURACIES, "auc", "trainings", "seconds")
+WITH_AND_WITHOUT = {
+    "auc_unmarked": ("AUC", "unmarked"),
+    "f1_unmarked": ("F1", "unmarked"),
+    "auc": ("AUC", "all images"),
+    "f1": ("F1", "all images"),
+}
+_AVERAGED = (*RATES, "budget_used", *ACCURACIES, *WITH_AND_WITHOUT, "trainings", "seconds")
+
+
+def measured(columns: Container[str], findings: bool) -> list[str]:
+    """The rates that say something: the rules' if the task has findings, and `shortcut` if it has masks."""
+    return [name for name in RATES if name in columns and (findings or name == SHORTCUT)]
 
 
 def summarise(rows: pd.DataFrame) -> pd.DataFrame:

@@ -3,22 +3,24 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from lagrange_consistency.report.summary import ACCURACIES, RATES, summarise
+from lagrange_consistency.report.summary import ACCURACIES, RATES, WITH_AND_WITHOUT, measured, summarise
 from lagrange_consistency.report.wording import Cell, Table, counted, exact, listed, percent, points, rate
 
 MOST_BUDGETS = 24
 
 
-def comparison(rows: pd.DataFrame, limits: Mapping[str, Any]) -> Table:
+def comparison(rows: pd.DataFrame, limits: Mapping[str, Any], findings: bool) -> Table:
     """Of the rows of one eps. `limits` is that budget's entry in the manifest."""
-    names = [name for name in RATES if limits[name] or name != "inconsistency"]
+    names = [name for name in measured(rows, findings) if limits.get(name) or name != "inconsistency"]
+    accuracies = [name for name, of in ACCURACIES.items() if findings or of != "findings"]
     header = [
         Cell("Method"),
         *(Cell(name.title(), "(bound)") for name in names),
         *(Cell("Met"), Cell("Certified"), Cell("Used")),
-        *(Cell(label.title()) for label in ACCURACIES.values()),
+        *(Cell(ACCURACIES[name].title()) for name in accuracies),
         Cell("Trainings", "seconds"),
     ]
     body = [
@@ -28,21 +30,32 @@ def comparison(rows: pd.DataFrame, limits: Mapping[str, Any]) -> Table:
             _tally(row["met"], row["seeds"], "bad"),
             _tally(row["certified"], row["seeds"], "doubt"),
             Cell(percent(row["budget_used"], 0), bar=row["budget_used"]),
-            *(_spread(row[name], row[f"{name}_sd"]) for name in ACCURACIES),
+            *(_spread(row[name], row[f"{name}_sd"]) for name in accuracies),
             Cell(f"{row['trainings']:.3g}", f"{row['seconds']:,.{int(row['seconds'] < 100)}f} s"),
         ]
         for row in summarise(rows).to_dict("records")
     ]
-    allowed = listed(f"{name} within {exact(limits[name])}" for name in RATES if limits[name])
-    return Table(f"eps {limits['eps']:g}: {allowed}", header, body)
+    allowed = listed(f"{name} within {exact(limits[name])}" for name in names if limits.get(name))
+    return Table(f"eps {limits['eps']:g}: {allowed or 'no rate to limit'}", header, body)
 
 
-def comparison_key(seeds: int) -> str:
+def with_and_without(rows: pd.DataFrame, marked: np.ndarray) -> Table:
+    """AUC and F1 in the rows of one eps, without the `marked` [N] images and with them."""
+    body = [
+        [Cell(row["method"]), *(_spread(row[name], row[f"{name}_sd"]) for name in WITH_AND_WITHOUT)]
+        for row in summarise(rows).to_dict("records")
+    ]
+    title = f"Without and with the {counted(int(marked.sum()), 'marked image')} of {len(marked):,}"
+    return Table(title, [Cell("Method"), *(Cell(*label) for label in WITH_AND_WITHOUT.values())], body)
+
+
+def comparison_key(seeds: int, findings: bool, masks: bool) -> str:
     spread = f" Figures are means of {seeds} seeds, ± one standard deviation; bounds are the highest seed's."
+    shortcut = "Shortcut: the share of marked images whose class changes when the region is replaced. "
     return (
-        "Met: every rate is within its budget. Certified: so is every bound. Used: the largest "
-        "share of a budget that a rate takes. Classes, Findings: balanced accuracy. Trainings and seconds "
-        f"include any search.{spread * (seeds > 1)}"
+        f"{shortcut * masks}Met: every rate is within its budget. Certified: so is every bound. Used: the "
+        f"largest share of a budget that a rate takes. Classes{', Findings' * findings}: balanced accuracy. "
+        f"Trainings and seconds include any search.{spread * (seeds > 1)}"
     )
 
 
@@ -78,7 +91,7 @@ def budgets(rows: pd.DataFrame, title: str) -> Table:
     return Table(title, header, body, caption if left_out else "")
 
 
-def trials(tried: pd.DataFrame, chosen: pd.DataFrame) -> Table:
+def trials(tried: pd.DataFrame, chosen: pd.DataFrame, findings: bool) -> Table:
     """A tuning study's trials.csv, and the rows of results.csv that came of it."""
     header = [
         *(Cell("Trial"), Cell("Backbone", "regularizer"), Cell("Learning rate", "weight decay")),
@@ -100,8 +113,13 @@ def trials(tried: pd.DataFrame, chosen: pd.DataFrame) -> Table:
                 Cell(f"{own['seconds'].sum():,.1f}"),
             ]
         )
-    caption = "Accuracy is the mean of the classes' and the findings' balanced accuracy."
-    return Table(f"{counted(len(body), 'trial')}, on the validation images", header, body, caption)
+    title = f"{counted(len(body), 'trial')}, on the validation images"
+    return Table(title, header, body, accuracy_key(findings))
+
+
+def accuracy_key(findings: bool) -> str:
+    whose = "the mean of the classes' and the findings'" if findings else "the classes'"
+    return f"Accuracy is {whose} balanced accuracy."
 
 
 def _tally(count: int, seeds: int, otherwise: str) -> Cell:

@@ -6,13 +6,14 @@ from typing import Any
 import pandas as pd
 import rich.table
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
 from lagrange_consistency.report import tables, verdicts
 from lagrange_consistency.report.outline import outline
 from lagrange_consistency.report.results import Results
-from lagrange_consistency.report.summary import RATES
+from lagrange_consistency.report.summary import RULE_RATES, measured
 from lagrange_consistency.report.text import plain
 from lagrange_consistency.report.wording import Cell, Table, listed, percent, rate
 
@@ -28,9 +29,16 @@ _SCORES = {
     "balanced_accuracy": "Balanced accuracy, classes",
     "accuracy": "Accuracy, classes",
     "auc": "AUC, classes",
+    "f1": "F1, classes",
+    "auc_unmarked": "AUC, unmarked images",
+    "f1_unmarked": "F1, unmarked images",
+}
+_FINDING_SCORES = {
     "finding_balanced_accuracy": "Balanced accuracy, findings",
     "finding_accuracy": "Accuracy, findings",
 }
+
+Lines = list[Sequence[Cell]]
 
 
 def print_results(results: Results, console: Console) -> None:
@@ -38,7 +46,7 @@ def print_results(results: Results, console: Console) -> None:
     trials, sections, closing = outline(results)
     _print_tables(console, trials)
     for section in sections:
-        _print_tables(console, section.comparison, section.differences)
+        _print_tables(console, section.comparison, section.with_and_without, section.differences)
         _print_sentences(console, [section.headline, *section.remarks])
     console.print()
     console.print(plain(closing), style="dim" if sections else "bold")
@@ -46,20 +54,26 @@ def print_results(results: Results, console: Console) -> None:
 
 def print_score(summary: Mapping[str, Any], budgets: Sequence[Mapping[str, Any]], console: Console) -> None:
     """One model on one cohort, from the fields of a `Score`."""
-    own = pd.DataFrame(budgets).assign(method="Model")
+    # A score does not name the task's findings, but without them there is no trace of any.
+    findings = pd.notna(summary["finding_accuracy"]) or summary["inconsistency"] > 0
+    findings |= any(each["name"] in RULE_RATES for each in budgets)
+    labels = _SCORES | (_FINDING_SCORES if findings else {})
     measures = [
         *(
             [Cell(name.title()), Cell(f"{rate(summary[name])} ({rate(summary[f'{name}_upper'])})")]
-            for name in RATES
+            for name in measured(summary, findings)
         ),
-        *([Cell(label), Cell(percent(summary[name]))] for name, label in _SCORES.items()),
+        *([Cell(label), Cell(percent(summary[name]))] for name, label in labels.items() if name in summary),
     ]
     caption = "Bounds are exact for independent images, and approximate where patients have several."
-    scores = Table("Scores", [Cell("Measure"), Cell("Value (bound)")], measures)
-    _print_tables(console, scores, tables.budgets(own, "Budgets")._replace(caption=caption))
-    missed = listed(own["name"][~own["met"]])
-    sentences = [f"The model missed its budget for {missed}." if missed else "The model met its budget."]
-    sentences += verdicts.certification(own)
+    _print_tables(console, Table("Scores", [Cell("Measure"), Cell("Value (bound)")], measures))
+    sentences = ["None of the model's budgets can be counted on these images."]
+    if any(each["images"] for each in budgets):
+        own = pd.DataFrame(budgets).assign(method="Model")
+        _print_tables(console, tables.budgets(own, "Budgets")._replace(caption=caption))
+        missed = listed(own["name"][~own["met"]])
+        sentences = [f"The model missed its budget for {missed}." if missed else "The model met its budget."]
+        sentences += verdicts.certification(own)
     if summary["collapsed"]:
         sentences.append(f"Collapse: {listed(summary['collapsed'].split('; '))}.")
     _print_sentences(console, sentences)
@@ -67,19 +81,29 @@ def print_score(summary: Mapping[str, Any], budgets: Sequence[Mapping[str, Any]]
 
 def _print_tables(console: Console, *shown: Table | None) -> None:
     for table in filter(None, shown):
-        drawn = rich.table.Table(
-            box=box.SIMPLE_HEAD, show_edge=False, padding=0, width=min(console.width, WIDTH)
-        )
-        for position, cell in enumerate(table.header):
-            header = _text(cell._replace(text=_SHORT.get(cell.text, cell.text)))
-            drawn.add_column(header, justify="right" if position else "left", overflow="fold")
-        for row in table.rows:
-            drawn.add_row(*map(_text, row))
+        header = [cell._replace(text=_SHORT.get(cell.text, cell.text)) for cell in table.header]
+        width = min(console.width, WIDTH)
         console.print()
         console.print(plain(table.title), style="bold")
-        console.print(drawn)
+        for part, (first, *rows) in enumerate(_parts([header, *table.rows], width)):
+            console.line(part)
+            drawn = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0, width=width)
+            for position, cell in enumerate(first):
+                drawn.add_column(_text(cell), justify="right" if position else "left", overflow="fold")
+            for row in rows:
+                drawn.add_row(*map(_text, row))
+            console.print(drawn)
         if table.caption:
             console.print(plain(table.caption), style="dim")
+
+
+def _parts(lines: Lines, width: int) -> list[Lines]:
+    """A table of many columns that is too wide gives its last three to a second one."""
+    columns = list(zip(*lines, strict=True))
+    needed = sum(1 + max(cell_len(text) for cell in column for text in cell[:2]) for column in columns) - 1
+    if needed <= width or len(columns) < 8:
+        return [lines]
+    return [[line[:-3] for line in lines], [[line[0], *line[-3:]] for line in lines]]
 
 
 def _text(cell: Cell) -> Text:

@@ -8,8 +8,9 @@ import pandas as pd
 
 from lagrange_consistency.report.differences import OURS, paired_difference
 from lagrange_consistency.report.results import Results
-from lagrange_consistency.report.summary import ACCURACIES, RATES
+from lagrange_consistency.report.summary import ACCURACIES, RATES, RULE_RATES, measured
 from lagrange_consistency.report.wording import counted, exact, in_seeds, listed, percent, rate
+from lagrange_consistency.settings import SHORTCUT
 
 _REMARKS = {
     "slack": "The budget is slack for {who}: its multipliers ended at zero, so it no longer binds.",
@@ -35,20 +36,35 @@ def headline(results: Results, rows: pd.DataFrame) -> str:
     accuracy = (
         f"a balanced accuracy of {listed(accuracies)}" if accuracies else "no labels to score accuracy on"
     )
-    if not results.rules.findings:
+    if not (limits := _limits(results, eps)):
         return f"With no findings, no rule can be broken; {method} has {accuracy}."
-    limits = next(each for each in results.manifest["budgets"] if each["eps"] == eps)
     if met < len(own):
-        overall = any((own[name] > limits[name]).any() for name in RATES if limits[name])
+        overall = any((own[name] > limit).any() for name, limit in limits.items())
         outcome = f"missed {'its' if overall else 'a subgroup'} budget{in_seeds(len(own) - met, len(own))}"
     else:
         outcome = f"met its budget{in_seeds(met, len(own))}" + ", but by collapse" * any(own["collapsed"])
-    first, second, either = (rate(own[name].mean()) for name in RATES)
-    return (
-        f"At eps {eps:g}, {method} {outcome}: {'on average, ' * (len(own) > 1)}its findings contradict "
-        f"its class on {first} of {images_scored(results)} and fail to support it on {second}"
-        f"{f' (either on {either})' * bool(limits['inconsistency'])}, with {accuracy}."
-    )
+    rates = ", and ".join(_rates(results, own, limits))
+    return f"At eps {eps:g}, {method} {outcome}: {'on average, ' * (len(own) > 1)}{rates}, with {accuracy}."
+
+
+def _limits(results: Results, eps: float) -> dict[str, float]:
+    """The overall budgets at one eps that a model could miss."""
+    limits = next(each for each in results.manifest["budgets"] if each["eps"] == eps)
+    return {name: limits[name] for name in measured(limits, bool(results.rules.findings)) if limits[name]}
+
+
+def _rates(results: Results, own: pd.DataFrame, limits: dict[str, float]) -> Iterator[str]:
+    if limits.keys() & RULE_RATES:
+        first, second, either = (rate(own[name].mean()) for name in RULE_RATES)
+        yield (
+            f"its findings contradict its class on {first} of {images_scored(results)} and fail to support "
+            f"it on {second}{f' (either on {either})' * ('inconsistency' in limits)}"
+        )
+    if SHORTCUT in limits and not results.truth["marked"].any():
+        yield "no scored image is marked, so the shortcut rate is unknown"
+    elif SHORTCUT in limits:
+        share, images = rate(own[SHORTCUT].mean()), images_scored(results, marked=True)
+        yield f"replacing the marked region changes its class on {share} of {images}"
 
 
 def none_feasible(trials: pd.DataFrame) -> str:
@@ -60,7 +76,7 @@ def none_feasible(trials: pd.DataFrame) -> str:
 
 def remarks(results: Results, rows: pd.DataFrame, budgets: pd.DataFrame, found: pd.DataFrame) -> list[str]:
     """On one eps: its rows, its budgets and its rows of `difference_table`."""
-    if not results.rules.findings:
+    if not _limits(results, rows["eps"].iloc[0]):
         return list(_collapses(rows))
     return [
         *certification(subject(budgets)),
@@ -72,9 +88,10 @@ def remarks(results: Results, rows: pd.DataFrame, budgets: pd.DataFrame, found: 
     ]
 
 
-def images_scored(results: Results) -> str:
+def images_scored(results: Results, marked: bool = False) -> str:
     kind = "out-of-fold" if results.manifest["settings"].get("folds") else "test"
-    return counted(len(results.truth["groups"]), f"{kind} image")
+    count = int(results.truth["marked"].sum()) if marked else len(results.truth["groups"])
+    return counted(count, f"{'marked ' * marked}{kind} image")
 
 
 def on_bounds(results: Results) -> str:
@@ -88,7 +105,7 @@ def on_bounds(results: Results) -> str:
 
 def certification(budgets: pd.DataFrame) -> Iterator[str]:
     """Of one model's budgets, for any number of seeds."""
-    doubtful = budgets[~budgets["certified"] & (budgets["images"] > 0)]
+    doubtful = budgets[~budgets["certified"] & ((budgets["images"] > 0) | budgets["name"].isin(RATES))]
     if doubtful.empty:
         yield "It is certified: every upper bound is within its budget."
         return
@@ -149,7 +166,7 @@ def _verdicts(rows: pd.DataFrame) -> Iterator[str]:
         if who := _who(rows, rows["verdict"] == verdict):
             yield sentence.format(who=who)
     if len(free := rows[rows["method"] == "unconstrained"]) and free["met"].all():
-        yield "The budget asks little: unconstrained meets it without any rule."
+        yield "The budget asks little: unconstrained meets it too."
 
 
 def _who(rows: pd.DataFrame, chosen: pd.Series) -> str:

@@ -27,7 +27,8 @@ def studies(tmp_path_factory):
     task = write_phantom(root / "phantom", 120, 60)
     for file in (task, task.with_name("labels.csv")):
         file.write_text(file.read_text().replace("septal_lines", f'"{FINDING}"'))
-    other = write_phantom(root / "other", 120, 60, seed=1).rename(root / "other" / "other.yaml")
+    other = write_phantom(root / "other", 120, 60, seed=1)
+    other.write_text(other.read_text().replace("name: synthetic-edema-phantom", "name: other"))
 
     def run(name, method, seed=0, weights=None, data=task, **recipe):
         given = {"semantic_weight" if method == "semantic" else "penalty_weights": weights}
