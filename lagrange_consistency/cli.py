@@ -115,11 +115,14 @@ def check(task: Positional[Path], confidence: float = 0.95, images: bool = True)
 
     check_confidence(confidence)
     cohort = read_cohort(task, require=())
-    print_check(cohort, Console(), lambda groups: smallest_eps(groups, confidence))
+    try:
+        if images:
+            dataset = load_dataset(cohort, SMALL_SIZE)
+            cohort = dataset.cohort
+            check_leaks(dataset)
+    finally:  # the tables help even when an image does not open
+        print_check(cohort, Console(), lambda groups: smallest_eps(groups, confidence))
     if images:
-        dataset = load_dataset(cohort, SMALL_SIZE)
-        check_leaks(dataset)
-        cohort = dataset.cohort
         _say(f"All {len(cohort.names):,} images can be read, and none is in two splits.")
     for note in check_splits(cohort):
         _say(note)

@@ -44,7 +44,7 @@ def _train_all(settings: Comparison, run: Run, ledger: Ledger) -> None:
                     ledger.add_trials(method, limits, seed, trials)
                 chosen = [max(trials, key=lambda trial: trial.judgement.rank) for trials in splits]
                 charged = [trial for trials in splits for trial in trials]
-                run.display.on_row(ledger.add_row(method, limits, seed, chosen, charged))
+                run.display.on_row(ledger.add_row(method, limits, seed, chosen, charged), limits)
 
 
 def _trials(

@@ -7,9 +7,8 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from lagrange_consistency.logic.rules import RULES
 from lagrange_consistency.report.text import plain
-from lagrange_consistency.settings import SHORTCUT
+from lagrange_consistency.settings import Limits
 
 
 class Display(Progress):
@@ -56,7 +55,7 @@ class Display(Progress):
             left = (self.get_time() - self._started) * max(self._total / done - 1, 0)
             self.say(f"  trained {done}/{self._total}: {description}; about {left:.0f} s left")
 
-    def on_row(self, row: dict[str, Any]) -> None:
-        shown = [name for name in (*RULES, SHORTCUT, "balanced_accuracy") if name in row]
+    def on_row(self, row: dict[str, Any], limits: Limits) -> None:
+        shown = [*limits.by_rate(), "balanced_accuracy"]
         figures = ", ".join(f"{name.replace('_', ' ')} {row[name]:.3f}" for name in shown)
         self.say("{method} at eps {eps:g}, seed {seed}: {verdict}. On test, ".format(**row) + figures)

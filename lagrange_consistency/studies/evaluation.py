@@ -51,10 +51,12 @@ def evaluate(
         with display.bar("Predicting"):
             logits = model.logits(dataset.images, rows, dataset.masks)
     judge = Judge(dataset, model.confidence)
-    measurable = [*RATES, *[SHORTCUT] * (dataset.masks is not None)]
+    measurable = [*RATES, *[SHORTCUT] * (judge.marked is not None and bool(judge.marked[rows].any()))]
     budgets = {each["name"]: each["budget"] for each in model.bounds if each["name"] in measurable}
     if not budgets:
-        raise InputError(f"the model's only budget is on shortcuts, so {task} needs `ignore_mask`")
+        raise InputError(
+            f"the model's only budget is on shortcuts, so {task} needs images with an `ignore_mask`"
+        )
     return score(
         judge, judge.gauge(Limits(max(budgets.values()), **budgets)), rows, logits, repair or model.repaired
     )

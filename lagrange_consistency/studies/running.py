@@ -78,10 +78,13 @@ class Run:
 
     def _headline(self) -> str:
         about, plan = self.manifest, self.plan
+        amounts = plan.augmentation
+        flips = " and ".join(way for way in ("horizontal", "vertical") if getattr(amounts, f"{way}_flip"))
         sizes = ", ".join(f"{count:,} {split}" for split, count in about["images"].items())
         return (
             f"{about['task']} ({sizes}): backbone {plan.backbone} at {about['preprocessing']['size']} px, "
-            f"{plan.steps:,} steps of {plan.batch_size} on {plan.device}. Results go to {self.folder}"
+            f"{plan.steps:,} steps of {plan.batch_size} on {plan.device}, with {flips or 'no'} flips and "
+            f"turns of up to {amounts.rotation:g} degrees. Results go to {self.folder}"
         )
 
     def _describe(self) -> dict[str, Any]:

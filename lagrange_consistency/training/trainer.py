@@ -144,7 +144,11 @@ class Trainer:
         loss = classification_loss(*logits, batch)
         self.loss.lerp_(loss.detach(), max(0.05, 1 / (self.step + 1)))
         if self.term and self.step >= self.plan.warm_up_steps:
-            context = {"subgroups": batch.subgroups, "marked": batch.marked, "explanation": explanation}
+            context: dict[str, Any] = {
+                "subgroups": batch.subgroups,
+                "marked": batch.marked,
+                "explanation": explanation,
+            }
             loss = loss + self.term.loss(*logits, **context)
         self.optimizer.param_groups[0]["lr"] = learning_rate
         self.optimizer.zero_grad()
