@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from torch import Tensor
+from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
 from lagrange_consistency.errors import InputError
@@ -21,8 +22,22 @@ _FACTS |= {"is_contiguous", "new_empty", "new_ones", "new_zeros"}
 _PART_BY_PART = {
     *("relu", "leaky_relu", "avg_pool2d", "adaptive_avg_pool2d", "mean", "sum"),
     *("view", "reshape", "flatten", "squeeze", "unsqueeze", "permute", "transpose", "split", "chunk"),
-    *("__getitem__", "contiguous", "clone", "float", "double", "to"),
+    *("getitem", "contiguous", "clone", "float", "double", "to"),
 }
+_RULES: dict[Callable[..., Any], Callable[..., layers.Pair]] = {
+    functional.linear: partial(layers.weighted, functional.linear),
+    functional.conv2d: partial(layers.weighted, functional.conv2d),
+    functional.batch_norm: layers.batch_norm,
+    functional.max_pool2d: layers.max_pool,
+    functional.dropout: partial(layers.dropout, functional.dropout),
+    functional.dropout2d: partial(layers.dropout, functional.dropout2d),
+}
+_OPERATORS = {"radd": "add", "iadd": "add_", "rmul": "mul", "imul": "mul_", "truediv": "div", "rsub": "sub"}
+_OPERATORS |= {
+    name: name
+    for name in ("add", "mul", "sub", "neg", "abs", "pow", "matmul", "lt", "le", "gt", "ge", "eq", "ne")
+}
+_OPERATORS |= {name: f"__{name}__" for name in ("getitem", "setitem", "rtruediv", "bool")}
 
 
 def decompose(model: Callable[[Tensor], Outputs], images: Tensor, masks: Tensor) -> tuple[Outputs, Outputs]:
@@ -36,10 +51,7 @@ def decompose(model: Callable[[Tensor], Outputs], images: Tensor, masks: Tensor)
 
 
 def _method(name: str) -> Callable[..., Any]:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return _apply(getattr(Tensor, name), *args, **kwargs)
-
-    return call
+    return lambda *args, **kwargs: _apply(getattr(Tensor, name), *args, **kwargs)
 
 
 class _Parts:
@@ -64,51 +76,32 @@ class _Parts:
     def __len__(self) -> int:
         return len(self.x)
 
-    __add__ = __radd__ = _method("add")
-    __mul__ = __rmul__ = _method("mul")
-    __iadd__, __imul__, __truediv__ = _method("add_"), _method("mul_"), _method("div")
-    __getitem__ = _method("__getitem__")
 
-
-# Python looks operators up on the class, so these would otherwise fail with a TypeError.
-for _name in ("sub", "rsub", "rtruediv", "neg", "abs", "pow", "matmul", "lt", "le", "gt", "ge", "setitem"):
-    setattr(_Parts, f"__{_name}__", lambda *_, name=_name: _raise(name))
-
-
-def _raise(name: str) -> None:
-    raise _refusal(name)
+# Python looks operators up on the class, never through __getattr__.
+for _operator, _name in _OPERATORS.items():
+    setattr(_Parts, f"__{_operator}__", _method(_name))
 
 
 def _apply(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     name = function.__name__
-    kind = name if name.startswith("_") else name.removesuffix("_")
+    if name == "mul" and len(args) == 2 and not isinstance(args[0], _Parts):
+        args = args[::-1]
+    first: Any = args[0] if args else None
     operands = sum(isinstance(value, _Parts) for value in (*args, *kwargs.values()))
-    if kind in ("add", "mul") and len(args) == 2 and name == kind and isinstance(args[1], _Parts):
-        args = args if isinstance(args[0], _Parts) or kwargs else args[::-1]
-    first = args[0] if args else None
     alone = operands == 1 and isinstance(first, _Parts)
+    kind = name.strip("_")
     if (
         kind in _PART_BY_PART
         or (kind == "add" and operands == 2)
         or (kind in ("mul", "div") and alone)
+        or (kind == "pad" and not kwargs.get("value"))
         or (kind == "cat" and first and all(isinstance(value, _Parts) for value in first))
     ):
         x, b = (function(*pick(args), **pick(kwargs)) for pick in (_totals, _relevant))
         return _Parts(x, b) if isinstance(x, Tensor) else tuple(map(_Parts, x, b))
-    if not alone or not isinstance(first, _Parts):
-        raise _refusal(name)
-    rule: Callable[..., layers.Pair]
-    if kind in ("linear", "conv2d"):
-        rule = partial(layers.weighted, function)
-    elif kind in ("dropout", "dropout2d"):
-        rule = partial(layers.dropout, function)
-    elif kind == "batch_norm":
-        rule = layers.batch_norm
-    elif kind == "max_pool2d":
-        rule = layers.max_pool
-    else:
-        raise _refusal(name)
-    return _Parts(*rule(first.x, first.b, *args[1:], **kwargs))
+    if alone and function in _RULES:
+        return _Parts(*_RULES[function](first.x, first.b, *args[1:], **kwargs))
+    raise _refusal(name)
 
 
 def _totals(tree: Any) -> Any:

@@ -1,6 +1,7 @@
 """Contextual decomposition's rule for each kind of layer.
 
-A rule takes the ordinary activation `x` and its part `b`, and returns both after the layer. The rest is x - b.
+A rule takes the ordinary activation `x` and its part `b`, and returns both after the layer. The rest, g = x - b,
+is never carried.
 """
 
 from collections.abc import Callable
@@ -8,15 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+from torch.nn.functional import max_pool2d_with_indices
 
-Pair = tuple[Tensor, Tensor]
-TINY = 1e-8
-
-
-def shift(x: Tensor, b: Tensor, bias: Tensor) -> Pair:
-    bias = bias.to(x.dtype)
-    return x + bias, torch.addcmul(b, _share(x, b), bias)
+from lagrange_consistency.shortcuts.affine import BatchNorm, Pair, add_bias
 
 
 def weighted(
@@ -28,9 +23,9 @@ def weighted(
     *args: Any,
     **kwargs: Any,
 ) -> Pair:
-    """A linear layer or a convolution."""
+    """A linear layer or a convolution. The bias comes last: subtracting it again would round a small g to 0."""
     x, b = (layer(part, weight, None, *args, **kwargs) for part in (x, b))
-    return (x, b) if bias is None else shift(x, b, bias.view(-1, *[1] * (weight.ndim - 2)))
+    return (x, b) if bias is None else add_bias(x, b, bias.view(-1, *[1] * (weight.ndim - 2)))
 
 
 def batch_norm(
@@ -44,29 +39,24 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Pair:
-    total = functional.batch_norm(x, running_mean, running_var, weight, bias, training, momentum, eps)
-    var, mean = running_var, running_mean
-    if training:
-        var, mean = torch.var_mean(
-            x.to(torch.promote_types(x.dtype, torch.float32)), [0, *range(2, x.ndim)], correction=0
-        )
-    scale = (var + eps).rsqrt() * (1 if weight is None else weight)
-    offset = (0 if bias is None else bias) - mean * scale
-    scale, offset = (vector.to(x.dtype).view(-1, *[1] * (x.ndim - 2)) for vector in (scale, offset))
-    return total, torch.addcmul(b * scale, _share(x, b), offset)
+    if weight is None:
+        weight = x.new_ones(x.shape[1], dtype=torch.promote_types(x.dtype, torch.float32))
+    bias = torch.zeros_like(weight) if bias is None else bias
+    return BatchNorm.apply(x, b, weight, bias, (running_mean, running_var), training, momentum, eps)
 
 
 def max_pool(x: Tensor, b: Tensor, *args: Any, **kwargs: Any) -> Pair:
-    x, where = functional.max_pool2d_with_indices(x, *args, **kwargs)
-    b, where = (tensor.flatten(2).mT for tensor in (b, where))
-    return x, b.gather(1, where).mT.view_as(x)
+    """Read `b` where `x` is largest. Gathering with the channels last is quick in either layout."""
+    x, where = max_pool2d_with_indices(x, *args, **kwargs)
+    b, where = (tensor.flatten(-2).mT for tensor in (b, where))
+    return x, torch.empty_like(x).copy_(b.gather(-2, where).mT.view_as(x))
 
 
-def dropout(layer: Callable[..., Tensor], x: Tensor, b: Tensor, *args: Any, **kwargs: Any) -> Pair:
-    kept = layer(torch.ones_like(x), *args, **kwargs)
-    return x * kept, b * kept
-
-
-def _share(x: Tensor, b: Tensor) -> Tensor:
-    size = b.abs() + TINY
-    return size / (size + (x - b).abs() + TINY)
+def dropout(
+    layer: Callable[..., Tensor], x: Tensor, b: Tensor, p: float, training: bool, inplace: bool
+) -> Pair:
+    """One draw for both, the same as in a plain pass."""
+    if not training or p == 0:
+        return x, b
+    kept = layer(torch.ones_like(x), p, training, inplace)
+    return (x.mul_(kept), b.mul_(kept)) if inplace else (x * kept, b * kept)

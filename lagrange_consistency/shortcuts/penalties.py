@@ -30,25 +30,33 @@ def cdep_sigmoid(model: Callable[[Tensor], Outputs], images: Tensor, masks: Tens
 def input_gradients(
     model: Callable[[Tensor], Outputs], images: Tensor, masks: Tensor
 ) -> tuple[Outputs, Tensor]:
-    """Right for the right reasons (Ross et al., 2017): squared gradients of the log-probabilities."""
+    """Right for the right reasons (Ross et al., 2017): the mean log-probability's squared gradient.
+
+    A pixel's slope falls as the pixels grow in number, so the sum is multiplied by the region's area.
+    """
     images = images.detach().requires_grad_()
     outputs = model(images)
-    (slopes,) = torch.autograd.grad(_classes(outputs).log_softmax(dim=1).sum(), images, create_graph=True)
-    return outputs, (slopes.float() * masks).square().sum(dim=(1, 2, 3))
+    (slopes,) = torch.autograd.grad(
+        _classes(outputs).log_softmax(dim=1).mean(dim=1).sum(), images, create_graph=True
+    )
+    return outputs, (slopes.float() * masks).square().sum(dim=(1, 2, 3)) * masks.sum(dim=(1, 2, 3))
 
 
 def expected_gradients(
     model: Callable[[Tensor], Outputs], images: Tensor, masks: Tensor
 ) -> tuple[Outputs, Tensor]:
-    """Erion et al., 2021: the predicted class's attributions, from one point on the way to another image."""
-    outputs = model(images)
+    """The region's attribution to the predicted class (Erion et al., 2021), in magnitude.
+
+    One sample: a random point on the way to the batch's previous image.
+    """
     steps = images - images.roll(1, dims=0)
+    outputs = model(images)
     points = (images - torch.rand_like(images[:, :1, :1, :1]) * steps).detach().requires_grad_()
     with _KeepRunningStatistics():
         logits = _centred(_classes(model(points)))
     chosen = logits.gather(1, _classes(outputs).argmax(dim=1, keepdim=True))
     (slopes,) = torch.autograd.grad(chosen.sum(), points, create_graph=True)
-    return outputs, (slopes.float() * steps * masks).abs().sum(dim=(1, 2, 3))
+    return outputs, (slopes.float() * steps * masks).sum(dim=(1, 2, 3)).abs()
 
 
 PENALTIES: dict[str, Callable[..., tuple[Any, Tensor]]] = {
