@@ -14,13 +14,13 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from lagrange_consistency.shortcuts.penalties import cdep
+from lagrange_consistency.training.backbones import build_backbone, lenet
 from lagrange_consistency.training.device import (
     choose_device,
     has_bf16,
     mixed_precision,
     prepare_for_training,
 )
-from lagrange_consistency.training.backbones import build_backbone, lenet
 
 BATCH, CLASSES = 64, 10
 NETWORKS: dict[str, tuple[Callable[[], nn.Module], int, int]] = {

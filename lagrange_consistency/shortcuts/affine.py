@@ -1,7 +1,7 @@
 """Contextual decomposition of a bias and of batch norm: b takes the share |b| / (|b| + |g|) of the offset.
 
-The share has no gradient. Its slope, of order 1 / (|b| + |g|), has no bound, and compounds over a ResNet's layers
-until rounding error drowns every other gradient.
+The share has no gradient. Its slope, of order 1 / (|b| + |g|), has no bound, and compounds over a
+ResNet's layers until it drowns every other gradient.
 """
 
 from typing import Any
@@ -87,5 +87,5 @@ def _channels(vector: Tensor, x: Tensor) -> Tensor:
 
 
 def _spread(values: Tensor, x: Tensor) -> Tensor:
-    """`values` at every place of one image: broadcasting over a few channels does not fill a CPU's vectors."""
+    """`values` at every place of one image: broadcasting a few channels does not fill a CPU's vectors."""
     return torch.empty_like(x[:1]).copy_(values)

@@ -1,7 +1,7 @@
 """Contextual decomposition's rule for each kind of layer.
 
-A rule takes the ordinary activation `x` and its part `b`, and returns both after the layer. The rest, g = x - b,
-is never carried.
+A rule takes the ordinary activation `x` and its part `b`, and returns both after the layer. The rest,
+g = x - b, is never carried.
 """
 
 from collections.abc import Callable
@@ -23,7 +23,7 @@ def weighted(
     *args: Any,
     **kwargs: Any,
 ) -> Pair:
-    """A linear layer or a convolution. The bias comes last: subtracting it again would round a small g to 0."""
+    """A linear layer or convolution. The bias comes last: taking it off again would round a small g to 0."""
     x, b = (layer(part, weight, None, *args, **kwargs) for part in (x, b))
     return (x, b) if bias is None else add_bias(x, b, bias.view(-1, *[1] * (weight.ndim - 2)))
 
