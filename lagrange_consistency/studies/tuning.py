@@ -8,6 +8,7 @@ from rich.console import Console
 
 from lagrange_consistency import storage
 from lagrange_consistency.data.dataset import Dataset
+from lagrange_consistency.errors import TrainingError
 from lagrange_consistency.report.results import Results
 from lagrange_consistency.settings import Recipe, Tuning
 from lagrange_consistency.studies.display import Display
@@ -48,26 +49,36 @@ def _search(settings: Tuning, run: Run, datasets: dict[str, Dataset], ledger: Le
     (limits,), seeds = settings.budgets(), settings.all_seeds()
     study = create_study(optuna.samplers.TPESampler(seed=seeds[0], n_startup_trials=5))
     gauge = run.judges[0].gauge(limits)
-    trials: list[list[Choice]] = []
+    trials: dict[int, list[Choice]] = {}
     for number in range(settings.trials):
         if number == 0:
             study.enqueue_trial(_first_trial(settings, datasets))
         trial = study.ask()
         recipe = _suggest(trial, settings, list(datasets))
         workshop = run.workshop(recipe=recipe, dataset=datasets[trial.params["backbone"]])
-        records = [workshop.train(Method("lagrangian", limits=limits), seed) for seed in seeds]
-        trials.append([workshop.choose(record, gauge) for record in records])
-        tell(study, trial, trials[-1])
+        try:
+            records = [workshop.train(Method("lagrangian", limits=limits), seed) for seed in seeds]
+        except TrainingError as error:
+            if not trials:
+                raise
+            run.display.say(f"A trial is left out: {error}")
+            study.tell(trial, state=optuna.trial.TrialState.FAIL)
+            continue
+        trials[number] = [workshop.choose(record, gauge) for record in records]
+        tell(study, trial, trials[number])
 
-    feasible = [trial for trial in study.trials if trial.constraints["budget"] <= 0]
+    feasible = [
+        trial for trial in study.trials if trial.number in trials and trial.constraints["budget"] <= 0
+    ]
     best = max(feasible, key=lambda trial: trial.value or 0, default=None)
-    for seed, charged in zip(seeds, zip(*trials, strict=True), strict=True):
+    for position, seed in enumerate(seeds):
+        charged = [choices[position] for choices in trials.values()]
         ledger.add_trials("lagrangian", limits, seed, charged)
         if best:
-            ledger.add_row("lagrangian", limits, seed, [charged[best.number]], charged)
+            ledger.add_row("lagrangian", limits, seed, [trials[best.number][position]], charged)
     if best:
         options = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in best.params.items())
-        run.display.say(f"Trial {best.number + 1} is the most accurate within its targets: {options}")
+        run.display.say(f"The most accurate trial within its targets has {options}")
 
 
 def _suggest(trial: optuna.Trial, settings: Tuning, backbones: list[str]) -> Recipe:
@@ -83,7 +94,7 @@ def _suggest(trial: optuna.Trial, settings: Tuning, backbones: list[str]) -> Rec
 
 
 def _first_trial(settings: Tuning, datasets: dict[str, Dataset]) -> dict[str, object]:
-    """The default recipe, so that tuning ends no worse on validation than not tuning."""
+    """The default learning rate and weight decay, as the mark to beat."""
     backbone, dataset = next(iter(datasets.items()))
     plan = make_plan(replace(settings.recipe, backbone=backbone), dataset)
     return {"backbone": backbone} | {name: max(getattr(plan, name), low) for name, (low, _) in RANGES.items()}
