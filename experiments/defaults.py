@@ -60,7 +60,7 @@ def accuracy(task: str, runs: Runs) -> list[dict]:
         methods["weight 1"] = runs["weight-1"], runs["weight-1"].rows.query("eps == @eps")
         for name, (results, own) in methods.items():
             row = {"task": task, "eps": eps, "method": name, "met": own["met"].sum()}
-            row |= {"in target": own["within_target"].sum(), "seconds": round(own["seconds"].mean())}
+            row |= {"in target": own["within_target"].sum()}
             for metric, lead in paired_difference(*methods["lagrangian"], results, own).items():
                 row[METRICS[metric]] = 100 * own[metric].mean()
                 interval = f"{100 * lead.difference:+.1f} [{100 * lead.low:+.1f}, {100 * lead.high:+.1f}]"

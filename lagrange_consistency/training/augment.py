@@ -27,16 +27,19 @@ def augment(
     gain, lift = light.T[:, :, None, None, None]
     mean = pixels.mean(dim=(1, 2, 3), keepdim=True)
     if masks is not None:
-        masks = warp(masks.permute(0, 3, 1, 2).float(), maps) > 0.01  # every pixel that the mark bleeds into
+        masks = warp(masks.permute(0, 3, 1, 2).float(), maps) > 0
     return pixels.mul_(gain).add_(mean * (1 - gain) + lift), masks
 
 
-def warp(pixels: Tensor, maps: Tensor) -> Tensor:
-    """Resample [B, channels, S, S] by affine maps [B, 6]: where x leads, where y leads, and the offset."""
+def warp(pixels: Tensor, maps: Tensor, mode: str = "nearest") -> Tensor:
+    """Resample [B, channels, S, S] by affine maps [B, 6]: where x leads, where y leads, and the offset.
+
+    Interpolating would blur training images and not new ones, whose fine textures then look stronger.
+    """
     count, size = len(pixels), pixels.shape[-1]
     by_x, by_y, offset = maps[:, None].split(2, dim=2)
     # An affine grid is a row plus a column, which is several times cheaper than affine_grid's product.
     axis = torch.linspace(1 / size - 1, 1 - 1 / size, size, device=pixels.device)[:, None]
     row, column = (axis * by_x + offset).flatten(1), (axis * by_y).repeat(1, 1, size)
     grid = (row[:, None] + column).view(count, size, size, 2)
-    return grid_sample(pixels, grid, padding_mode="border", align_corners=False)
+    return grid_sample(pixels, grid, mode, padding_mode="border", align_corners=False)

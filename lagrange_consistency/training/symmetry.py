@@ -54,7 +54,9 @@ def settle_symmetries(dataset: Dataset) -> Augmentation:
 
 def _turn(images: Tensor, degrees: float) -> Tensor:
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
-    return warp(images, torch.tensor([[cos, sin, -sin, cos, 0, 0]]).float().expand(len(images), 6))
+    return warp(
+        images, torch.tensor([[cos, sin, -sin, cos, 0, 0]]).float().expand(len(images), 6), "bilinear"
+    )
 
 
 def _features(images: Tensor) -> np.ndarray:

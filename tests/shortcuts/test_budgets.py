@@ -47,7 +47,7 @@ def test_masks_follow_their_images_augmentation():
     amounts = Augmentation(True, True, 180, 0.1, 0.2, 0, 0)
     pixels, masks = augment(images, amounts, np.random.default_rng(0), images > 0)
     assert len(masks.unique(dim=0)) == 32
-    assert pixels[~masks].max() < 3 and pixels[masks].min() > 2
+    assert torch.equal(pixels > 0, masks)
 
 
 def test_the_rate_counts_marked_images_whose_class_changes():
