@@ -13,7 +13,7 @@ from lagrange_consistency.data.dataset import Augmentation, Dataset
 
 
 def write_task(folder: Path, table: pd.DataFrame, images: np.ndarray, masks: np.ndarray, **keys: Any) -> Path:
-    """Images are uint8 [N, S, S, channels], and masks boolean [N, S, S]. Each distinct mask is written once."""
+    """Images are uint8 [N, S, S, channels], and masks boolean [N, S, S]. Equal masks share a file."""
     task = folder / "task.yaml"
     if task.exists():  # it is written last
         return task
@@ -34,7 +34,7 @@ def write_task(folder: Path, table: pd.DataFrame, images: np.ndarray, masks: np.
 
 
 def decoy_mnist(folder: Path, images: np.ndarray, digits: np.ndarray, split: np.ndarray) -> Path:
-    """A 5 by 5 patch in a random corner tells the digit: by 255 - 25y in train and val, and by 25y in test."""
+    """A 5 by 5 patch in a random corner tells the digit y: 255 - 25y in train and val, 25y in test."""
     corners = np.zeros((4, 28, 28), dtype=bool)
     corners[0, :5, :5] = corners[1, :5, -5:] = corners[2, -5:, :5] = corners[3, -5:, -5:] = True
     patches = corners[np.random.default_rng(0).integers(4, size=len(images))]

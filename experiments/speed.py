@@ -1,7 +1,7 @@
 """How many images a second does a `lagrangian` training take in, beside plain torchvision and Cooper?
 
-Both train an untrained ResNet-18 on the same files, one after the other. Ours also counts its rates on validation
-images as often as a whole run does; the plain script counts them on its training batches, for free.
+Both train an untrained ResNet-18 on the same files, one after the other. Ours also counts its rates on
+validation images as often as a whole run does; the plain script counts them on its training batches.
 """
 
 import itertools
