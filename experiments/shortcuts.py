@@ -47,8 +47,9 @@ def decoy(settings: Shortcuts, out: Path) -> pd.DataFrame:
     recipe = Recipe(
         backbone="lenet", steps=4200, learning_rate=1e-3, weight_decay=1e-4, shortcut_penalty=settings.penalty
     )
-    methods = ("lagrangian", "unconstrained")
-    study = Comparison(task, eps_shortcut=0.01, methods=methods, seeds=settings.seeds, recipe=recipe)
+    study = Comparison(
+        task, eps_shortcut=0.01, methods=("lagrangian", "unconstrained"), seeds=settings.seeds, recipe=recipe
+    )
     results = compare(replace(study, out=out / f"decoy-{settings.penalty}"), LOG)
     rows = results.rows.merge(results.budgets[["method", "seed", "validation_rate"]])
     return rows[["method", "seed", "validation_rate", "shortcut", "shortcut_upper", "met", "accuracy"]]

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lagrange_consistency.data.masks import Masks
+from lagrange_consistency.data.dataset import Masks
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import Rules
 from lagrange_consistency.shortcuts.replacement import replace_region

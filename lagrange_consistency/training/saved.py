@@ -14,9 +14,8 @@ import torch
 from torch import Tensor
 
 from lagrange_consistency import storage
-from lagrange_consistency.data.dataset import Preprocessing
+from lagrange_consistency.data.dataset import Masks, Preprocessing
 from lagrange_consistency.data.images import find_images, read_images
-from lagrange_consistency.data.masks import Masks
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import Rules
 from lagrange_consistency.training.backbones import build_backbone

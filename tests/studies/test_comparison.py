@@ -65,7 +65,7 @@ def test_results_follow_from_the_predictions_files(results, small_phantom):
         assert row.incompatibility == pytest.approx(np.mean(incompatible))
         assert row.insufficiency == pytest.approx(np.mean(insufficient))
         assert row.met == (max(row.incompatibility, row.insufficiency) <= row.eps)
-        assert table["broken_rule"].fillna("").str.contains("insufficiency").tolist() == insufficient
+        assert ["insufficiency" in str(cell) for cell in table["broken_rule"]] == insufficient
         assert row.incompatibility < row.incompatibility_upper
         assert row.balanced_accuracy == pytest.approx(
             balanced_accuracy_score(labels["grade"], table["prediction"])
