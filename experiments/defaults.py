@@ -97,12 +97,8 @@ def main(
     print(markdown(table.round(dict.fromkeys(scores, 1))))
     # The best baseline is picked on test, for each task, eps and metric, which favours the baselines.
     searched = table[table["method"].isin(SEARCHED)]
-    meeting = searched[searched["met"] == searched.groupby(["task", "eps"])["met"].transform("max")]
-    best = [
-        own.groupby(["task", "eps"])[scores].max().assign(method=name)
-        for name, own in (("best searched", searched), ("best searched that meets most often", meeting))
-    ]
-    means = pd.concat([table, *best]).groupby("method", sort=False)[scores].mean()
+    best = searched.groupby(["task", "eps"])[scores].max().assign(method="best searched")
+    means = pd.concat([table, best]).groupby("method", sort=False)[scores].mean()
     print(markdown(means.round(2).reset_index()))
 
 
