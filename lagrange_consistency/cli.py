@@ -3,13 +3,16 @@
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import tyro
 from tyro.conf import FlagCreatePairsOff, Positional, arg
 
 from lagrange_consistency.errors import InputError, TrainingError
 from lagrange_consistency.settings import Comparison, Tuning, check_confidence
+
+if TYPE_CHECKING:
+    from lagrange_consistency.report.results import Results
 
 DONE, FAILED, BAD_INPUT, MISSED, INTERRUPTED = 0, 1, 2, 3, 130
 _RESUME = "Finished work is kept, and the same command goes on from it."
@@ -19,16 +22,14 @@ def budget(settings: Annotated[Comparison, arg(name="")]) -> int:
     """Train under a budget, and compare the baselines at that same budget."""
     from lagrange_consistency import compare
 
-    rows = compare(settings).rows
-    return DONE if rows.loc[rows["method"] == "lagrangian", "met"].all() else MISSED
+    return _status(compare(settings))
 
 
 def tune(settings: Annotated[Tuning, arg(name="")]) -> int:
     """Search the recipe for the most accurate model within the budget."""
     from lagrange_consistency import tune
 
-    rows = tune(settings).rows
-    return DONE if len(rows) and rows["met"].all() else MISSED
+    return _status(tune(settings))
 
 
 def predict(
@@ -210,6 +211,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
             named, prog="lagrange-consistency", description=about, args=arguments
         )
     )
+
+
+def _status(results: "Results") -> int:
+    from lagrange_consistency.training import ranks
+
+    if ranks.own():  # on another machine it has no results to read
+        return DONE
+    rows = results.rows
+    return DONE if len(rows) and rows.loc[rows["method"] == "lagrangian", "met"].all() else MISSED
 
 
 def _say(text: str, file: Any = None) -> None:

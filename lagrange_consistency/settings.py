@@ -97,7 +97,9 @@ class Recipe:
     steps: int | None = None
     """Steps of the whole network, warm-up included."""
     batch_size: int | None = None
-    """All images in a step, labelled or not."""
+    """All images in a step, labelled or not, on all devices."""
+    accumulate: int = 1
+    """Cut each device's share of a batch into this many pieces, which then need less memory."""
     learning_rate: float | None = None
     weight_decay: float | None = None
     warm_up: float | None = None
@@ -106,9 +108,15 @@ class Recipe:
     """End by training the heads alone on cached features, which settles the rates."""
     device: str | None = None
     """`cpu`, `cuda` or `cuda:N`."""
+    precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    """`auto` is bf16 where the hardware has it, and else fp32. `fp16` scales the loss, for older GPUs."""
+    cuda_graph: bool = False
+    """Capture the whole step as one CUDA graph."""
+    images_on_device: bool = False
+    """Keep the images on the GPU if they take at most half of its free memory."""
 
     def __post_init__(self) -> None:
-        _check_at_least(self, steps=1, batch_size=2, learning_rate=1e-12, weight_decay=0)
+        _check_at_least(self, steps=1, batch_size=2, accumulate=1, learning_rate=1e-12, weight_decay=0)
         if self.warm_up is not None and not 0 <= self.warm_up < 1:
             raise InputError(f"--warm-up is a share of the steps, from 0 to below 1, not {self.warm_up:g}")
 
@@ -141,12 +149,16 @@ class Study:
     """Where results go. Default: a folder under results/ that is named after the data and settings."""
     log_images: bool = False
     """Let a remote MLflow server have the report's patient images."""
+    storage: str | None = field(default=None, repr=False)
+    """An Optuna database URL. Workers that run the same command share its trainings, through MLflow."""
+    worker_timeout: int = 60
+    """Seconds of silence after which a worker counts as dead, and another takes over its training."""
     recipe: Annotated[OmitArgPrefixes[Recipe], arg(name="")] = field(default_factory=Recipe)
 
     def __post_init__(self) -> None:
         self.budgets()
         check_confidence(self.confidence)
-        _check_at_least(self, seeds=0)
+        _check_at_least(self, seeds=0, worker_timeout=3)
 
     def budgets(self) -> list[Limits]:
         own = (self.eps_incompatible, self.eps_insufficient, self.eps_total, self.eps_shortcut)
@@ -201,6 +213,8 @@ class Tuning(Study):
 
     trials: int = 20
     """Trials in all. Raise it and run the same command again to go on."""
+    parallel: int | None = None
+    """Trials that workers may run at once, none learning from the others. Default: 4 with --storage."""
     backbones: tuple[str, ...] = ()
     """Backbones to choose from."""
     batch_sizes: tuple[int, ...] = ()
@@ -210,8 +224,11 @@ class Tuning(Study):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_at_least(self, trials=1, batch_sizes=2)
+        _check_at_least(self, trials=1, parallel=1, batch_sizes=2)
         if len(self.budgets()) > 1:
             raise InputError("tune takes one value of --eps")
         if self.recipe.architecture == "class-only":
             raise InputError("a class-only model has no findings, so it has no budget to tune under")
+
+    def at_once(self) -> int:
+        return self.parallel or (4 if self.storage else 1)

@@ -2,9 +2,15 @@ import io
 import os
 
 import pytest
+import torch
 from rich.console import Console
 
 from lagrange_consistency.data.phantom import write_phantom
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
 
 
 @pytest.fixture(scope="session", autouse=True)

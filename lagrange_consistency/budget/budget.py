@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from lagrange_consistency.budget.constraints import Constraint, Outputs, Parts, limited
@@ -29,6 +31,7 @@ class Budget(Weighted):
         regularizer: The pair of surrogates.
         confidence: Rates are aimed so low that their bound at this level is within eps.
         alike: The correlation to expect between images of one group.
+        across_ranks: Each rank of `torch.distributed` gives `update` its own share of the held-out images.
     """
 
     def __init__(
@@ -41,6 +44,7 @@ class Budget(Weighted):
         regularizer: str = DEFAULT_REGULARIZER,
         confidence: float | None = 0.95,
         alike: float = 0.5,
+        across_ranks: bool = False,
     ) -> None:
         limits = eps if isinstance(eps, Limits) else Limits.of(eps)
         constraints = [*limited(rules, limits, regularizer, parts), *constraints]
@@ -50,7 +54,7 @@ class Budget(Weighted):
         if confidence is not None:
             check_confidence(confidence)
         super().__init__([0.0] * len(gauge.names))
-        self.gauge = gauge
+        self.gauge, self.across_ranks = gauge, across_ranks
         self._dual = Dual(gauge.eps)
 
     @property
@@ -66,15 +70,26 @@ class Budget(Weighted):
         The reading's `excess` is 0 or less when the model that gave these logits is within its targets.
         """
         outputs = Outputs(classes.float(), findings.float(), context)
-        if not outputs.finite():
+        patients = groups.cpu().numpy() if isinstance(groups, Tensor) else groups
+        shares = [(outputs.finite(), *self.gauge.measure(outputs), patients)]
+        if self.across_ranks and dist.is_initialized():
+            own, shares = shares[0], shares * dist.get_world_size()
+            dist.all_gather_object(shares, own)
+        finite, broken, eligible, given = zip(*shares, strict=True)
+        if not all(finite):
             raise InputError("the held-out logits are not finite, so no rate can be counted")
-        reading = self.gauge.read(outputs, groups.cpu().numpy() if isinstance(groups, Tensor) else groups)
+        patients = None if groups is None else np.concatenate(given)
+        reading = self.gauge.count(np.concatenate(broken), np.concatenate(eligible), patients)
         self.step(reading)
         return reading
 
     def step(self, reading: Reading) -> None:
         """Move the multipliers, given rates that were counted elsewhere."""
         self.weights.copy_(self._dual.step(*reading))
+
+    def adopt(self, eps: np.ndarray) -> None:
+        """Suit the multipliers to this budget, after loading the state of one that had these `eps`."""
+        self.weights.copy_(self._dual.adopt(eps))
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"format": 1, "names": self.gauge.names, **self._dual.progress()}

@@ -12,6 +12,7 @@ START = 0.7
 FLOOR = 0.02  # added to a multiplier to scale its step, so that it can reach zero and leave it
 CAP = 30.0
 AIM = 0.9  # of the target, so that several noisy rates are often within their targets at once
+STEEPNESS = 1.5  # the multiplier that a budget needs grows about as this power of 1 / eps
 PATIENCE = 40  # updates until multipliers fall as fast as they rise
 
 
@@ -54,6 +55,12 @@ class Dual(cooper.ConstrainedMinimizationProblem):
             self.compute_cmp_state(rates, targets).compute_dual_lagrangian().backward()
             self.optimizer.dual_step()
             return self.multiplier().detach()
+
+    def adopt(self, eps: np.ndarray) -> Tensor:
+        """The multipliers, scaled from those that suited `eps`."""
+        self.multiplier.weight.data *= torch.from_numpy(eps / self.eps).float() ** STEEPNESS
+        self.multiplier.post_step_()
+        return self.multiplier().detach()
 
     def progress(self) -> dict[str, Any]:
         return {"multipliers": self.multiplier().tolist(), "updates": self.updates}

@@ -46,7 +46,9 @@ class Gauge:
         return broken.double().cpu().numpy(), eligible.cpu().numpy()
 
     def read(self, outputs: Outputs, groups: np.ndarray | None = None) -> Reading:
-        broken, eligible = self.measure(outputs)
+        return self.count(*self.measure(outputs), groups)
+
+    def count(self, broken: np.ndarray, eligible: np.ndarray, groups: np.ndarray | None) -> Reading:
         sizes = eligible.sum(axis=0)
         rates = np.where(sizes > 0, broken.sum(axis=0) / sizes.clip(1), np.nan)
         patients = np.arange(len(broken)) if groups is None else np.asarray(groups)

@@ -21,11 +21,11 @@ _TEXT = ("method", "run_id", "predictions", "model", "training", "weights", "col
 class Results:
     """The tables of a results folder. All but `truth` have the columns `KEY`."""
 
-    def __init__(self, folder: str | Path) -> None:
+    def __init__(self, folder: str | Path, manifest: dict[str, Any] | None = None) -> None:
         self.folder = Path(folder)
-        if not (self.folder / MANIFEST).is_file():
+        if manifest is None and not (self.folder / MANIFEST).is_file():
             raise InputError(f"{folder} is not a results folder: it has no {MANIFEST}")
-        self.manifest: dict[str, Any] = storage.read_json(self.folder / MANIFEST)
+        self.manifest: dict[str, Any] = manifest or storage.read_json(self.folder / MANIFEST)
         storage.check_format(self.manifest.get("format"), FORMAT, self.folder / MANIFEST)
         self.rules = Rules.from_names(**self.manifest["rules"])
 

@@ -1,6 +1,6 @@
 """Comparing methods at equal budget."""
 
-from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from rich.console import Console
@@ -10,9 +10,12 @@ from lagrange_consistency.logic.rules import RULES
 from lagrange_consistency.report.results import Results
 from lagrange_consistency.settings import SHORTCUT, Comparison, Limits
 from lagrange_consistency.studies.display import Display
+from lagrange_consistency.studies.frontier import stem_of
 from lagrange_consistency.studies.ledger import Ledger
 from lagrange_consistency.studies.running import Run
 from lagrange_consistency.studies.search import Weights, search
+from lagrange_consistency.training import ranks
+from lagrange_consistency.training.exchange import every
 from lagrange_consistency.training.methods import Method
 from lagrange_consistency.training.workshop import Choice, Workshop
 
@@ -24,22 +27,40 @@ OF_RULES_ALONE = ("semantic", "semantic-split", "repair")
 def compare(settings: Comparison, console: Console | None = None) -> Results:
     """Train each method at each budget and seed. The same settings and data resume the same folder."""
     count = _count(settings)
-    with Display(console or Console()) as display:
+    with Display(console) as display:
         run = Run(settings, display, settings.folds)
         trainings = count * len(settings.all_seeds()) * len(run.datasets)
-        results = run.carry_out(trainings, partial(_train_all, settings, run))
-    for weights in (run.root / "trainings").glob("*.pt"):  # the chosen ones are in models/
-        weights.unlink(missing_ok=True)
+        results = run.carry_out(trainings, partial(_train_any, settings, run), partial(_score, settings, run))
+    if not ranks.own():
+        for weights in (run.root / "trainings").glob("*.pt"):  # the chosen ones are in models/
+            weights.unlink(missing_ok=True)
     return results
 
 
-def _train_all(settings: Comparison, run: Run, ledger: Ledger) -> None:
-    workshops = [run.workshop(index) for index in range(len(run.datasets))]
+def _train_any(settings: Comparison, run: Run) -> None:
+    """Whatever no other worker is at. Searches come first, since their trials wait for each other."""
+
+    def chain(workshop: Workshop, method: str, seed: int, budgets: Sequence[Limits]) -> None:
+        tried: list[Weights] = []
+        for limits in budgets:
+            _trials(settings, workshop, method, limits, seed, tried)
+
+    chains: list[Callable[[], None]] = [
+        partial(chain, run.workshop(index), method, seed, budgets)
+        for method in sorted(_methods(settings), key=lambda name: name not in WEIGHTED)
+        for seed in settings.all_seeds()
+        for index in range(len(run.datasets))
+        for budgets in (zip(settings.budgets()) if method in STEERED else [settings.budgets()])
+    ]
+    every(chains)
+
+
+def _score(settings: Comparison, run: Run, ledger: Ledger) -> None:
     for seed in settings.all_seeds():
         for method in _methods(settings):
-            tried: dict[Workshop, list[Weights]] = defaultdict(list)
+            tried: dict[Workshop, list[Weights]] = {run.workshop(i): [] for i in range(len(run.datasets))}
             for limits in settings.budgets():
-                splits = [_trials(settings, shop, method, limits, seed, tried[shop]) for shop in workshops]
+                splits = [_trials(settings, shop, method, limits, seed, tried[shop]) for shop in tried]
                 for trials in splits:
                     ledger.add_trials(method, limits, seed, trials)
                 chosen = [max(trials, key=lambda trial: trial.judgement.rank) for trials in splits]
@@ -54,12 +75,15 @@ def _trials(
     gauge = workshop.judge.gauge(limits)
     names, given, count = _weights(settings, method) if method in WEIGHTED else ([], None, 1)
 
-    def train(weights: Weights = ()) -> Choice:
+    def train(weights: Weights = (), stem: Limits | None = None) -> Choice:
         name = "unconstrained" if method == "repair" else method
         named = tuple(zip(names, weights, strict=True))
-        record = workshop.train(Method(name, named, limits if method in STEERED else None), seed)
+        record = workshop.train(Method(name, named, limits if method in STEERED else None, stem), seed)
         return workshop.choose(record, gauge, repaired=method == "repair")
 
+    if method == "lagrangian" and (stem := stem_of(limits, settings.budgets(), workshop.plan)):
+        branch = train(stem=stem)
+        return [branch] if stem == limits or branch.judgement.reading.excess <= 0 else [branch, train()]
     if given or not names:
         return [train(given or ())]
     trials = search(names, count, gauge, train, tried)

@@ -9,10 +9,12 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from lagrange_consistency.report.text import plain
 from lagrange_consistency.settings import Limits
+from lagrange_consistency.training import ranks
 
 
 class Display(Progress):
-    def __init__(self, console: Console) -> None:
+    def __init__(self, console: Console | None) -> None:
+        console = Console(quiet=True) if ranks.own() else console or Console()
         columns = BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("left")
         super().__init__(
             TextColumn("{task.description}", markup=False),
@@ -22,7 +24,7 @@ class Display(Progress):
             refresh_per_second=2,
             disable=not console.is_terminal,
         )
-        self._finished: set[str] = set()
+        self._done = 0
 
     def say(self, text: str) -> None:
         self.console.print(plain(text), soft_wrap=True)
@@ -43,17 +45,15 @@ class Display(Progress):
     def on_step(self, description: str, step: int, steps: int) -> None:
         if step % 4 == 0:
             self.update(self._one, description=description, completed=step, total=steps + 1)
-            self.update(self._all, completed=len(self._finished) + step / (steps + 1))
+            self.update(self._all, completed=self._done + step / (steps + 1))
 
-    def on_finish(self, training: str, description: str) -> None:
-        if training in self._finished:
-            return
-        self._finished.add(training)
+    def on_finish(self, description: str) -> None:
+        self._done += 1
+        self._total = max(self._total, self._done)
         self.reset(self._one)
         if not self.console.is_terminal:  # a log has no bars
-            done = len(self._finished)
-            left = (self.get_time() - self._started) * max(self._total / done - 1, 0)
-            self.say(f"  trained {done}/{self._total}: {description}; about {left:.0f} s left")
+            left = (self.get_time() - self._started) * (self._total / self._done - 1)
+            self.say(f"  trained {self._done}/{self._total}: {description}; about {left:.0f} s left")
 
     def on_row(self, row: dict[str, Any], limits: Limits) -> None:
         shown = [*limits.by_rate(), "balanced_accuracy"]

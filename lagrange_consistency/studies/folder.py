@@ -1,7 +1,8 @@
 """Claiming a results folder, so that nothing in it is overwritten or mixed with other results."""
 
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,18 @@ _FOLDERS = ("attributions", "models", "predictions", "trainings")
 
 
 @contextmanager
-def claim(folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
-    """Hold `folder` for the study that `manifest` describes: a new folder, or that same study's."""
+def claim(folder: Path, manifest: dict[str, Any], shared: bool = False) -> Iterator[None]:
+    """Hold `folder` for the study that `manifest` describes: a new folder, or that same study's.
+
+    Workers that may have it in common wait for each other.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
+        lock = FileLock(folder / ".lock").acquire(timeout=-1 if shared else 0)
     except Timeout:
-        raise InputError(f"another run is writing to {folder}") from None
+        raise InputError(
+            f"another run is writing to {folder}; to share the work, give both --storage"
+        ) from None
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from error
     with lock:
@@ -33,7 +39,9 @@ def claim(folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
         else:
             storage.write_json(folder / MANIFEST, manifest)
         for scratch in [*folder.glob(".partial-*"), *folder.glob("*/.partial-*")]:  # left by a kill
-            scratch.unlink()
+            with suppress(FileNotFoundError):
+                if not shared or time.time() - scratch.stat().st_mtime > 3600:  # or else it may be in use
+                    scratch.unlink()
         yield
 
 

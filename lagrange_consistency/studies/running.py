@@ -2,8 +2,11 @@
 
 import json
 import re
+import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack, nullcontext
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +19,18 @@ from lagrange_consistency.studies.folder import claim
 from lagrange_consistency.studies.ledger import Ledger
 from lagrange_consistency.studies.preparation import load_splits, notes_on
 from lagrange_consistency.studies.tracking import Tracker
+from lagrange_consistency.studies.tracking.folder import share_token
+from lagrange_consistency.studies.workers.board import until_done
+from lagrange_consistency.studies.workers.crew import Crew
+from lagrange_consistency.training import orders, ranks
 from lagrange_consistency.training.backbones import build_backbone
 from lagrange_consistency.training.defaults import make_plan
+from lagrange_consistency.training.exchange import Exchange
 from lagrange_consistency.training.validation import Judge
 from lagrange_consistency.training.workshop import Workshop
+
+Train = Callable[[], object]  # runs a study's trainings, and can be called again after `Busy`
+Score = Callable[[Ledger], None]  # the same calls in their own order, with the rows added to the ledger
 
 
 class Run:
@@ -28,62 +39,114 @@ class Run:
     def __init__(self, study: Study, display: Display, folds: int | None = None) -> None:
         self.study, self.display = study, display
         self.datasets = load_splits(study, study.recipe, folds, display)
+        self.by_backbone: dict[str, Dataset] = {}  # where a study has several, which may differ in size
         self.judges = [
             Judge(each, study.confidence, study.by_class, study.by_column) for each in self.datasets
         ]
         self.plan = make_plan(study.recipe, self.datasets[-1])
         self.check_backbone(study.recipe, self.datasets[-1])
-        self.manifest = self._describe()
+        self.whole = self.manifest = self._describe()
         name = re.sub(r"[^\w.-]+", "-", self.manifest["task"]).strip(".-")[:60]
-        self.root = self.folder = study.out or Path("results") / f"{name}-{self.manifest['identity'][:8]}"
+        self.name = f"{name}-{self.manifest['identity'][:8]}"
+        self.root = self.folder = study.out or Path("results") / self.name
         self.tracker: Tracker | None = None
+        self._exchange, self._trainings = Exchange(), self.root / "trainings"
+        self._workshops: dict[tuple[int, Recipe | None], Workshop] = {}
+        self._finished: set[Path] = set()
 
     def check_backbone(self, recipe: Recipe, dataset: Dataset) -> None:
-        plan, shape = make_plan(recipe, dataset), dataset.preprocessing
+        plan = self.plan if recipe == self.study.recipe else make_plan(recipe, dataset)
+        shape = dataset.preprocessing
         build_backbone(plan.backbone, shape.size, shape.channels, plan.pretrained, plan.backbone_weights)
 
-    def workshop(
-        self, index: int = 0, recipe: Recipe | None = None, dataset: Dataset | None = None
-    ) -> Workshop:
+    def narrow(self, part: str) -> None:
+        """Put the results in a subfolder. Other parts of the study reuse its trainings."""
+        self.folder, identity = self.root / part, storage.digest(self.whole["identity"], part)
+        self.manifest = self.whole | {"trainings": "../trainings", "identity": identity}
+
+    def workshop(self, index: int = 0, recipe: Recipe | None = None) -> Workshop:
         """Of one split of the data, with the study's own recipe unless another is given."""
-        dataset, fold = dataset or self.datasets[index], index if len(self.datasets) > 1 else None
-        plan = make_plan(recipe, dataset) if recipe else self.plan
-        return Workshop(self.root / "trainings", dataset, self.judges[index], plan, self, fold)
+        if (index, recipe) not in self._workshops:
+            dataset, judge = self._data(index, recipe.backbone if recipe else None)
+            plan = make_plan(recipe, dataset) if recipe else self.plan
+            fold = index if len(self.datasets) > 1 else None
+            made = Workshop(self._trainings, dataset, judge, plan, self, self._exchange, fold)
+            self._workshops[index, recipe] = made
+        return self._workshops[index, recipe]
 
     def on_step(self, description: str, step: int, steps: int) -> None:
         self.display.on_step(description, step, steps)
 
-    def on_finish(self, training: str, description: str) -> None:
-        self.display.on_finish(training, description)
+    def on_finish(self, record: Path, description: str) -> None:
+        if record in self._finished:
+            return
+        self._finished.add(record)
+        if not (kept := self.root / "trainings" / record.name).exists():
+            storage.write_bytes(kept, record.read_bytes())
+        self.display.on_finish(description)
         if self.tracker:
             self.tracker.notify()
 
-    def carry_out(self, trainings: int, work: Callable[[Ledger], None]) -> Results:
-        """Do `work`, unless the folder shows that it is done. Then report and log the results."""
-        with claim(self.folder, self.manifest):
-            results = Results(self.folder)
+    def carry_out(self, trainings: int, train: Train, score: Score) -> Results:
+        """Do the work, unless the folder shows that it is done. Then report and log the results."""
+        results, identity = Results(self.folder, self.manifest), self.manifest["identity"]
+        if ranks.own():
+            orders.follow(identity, lambda order: self._data(order.fold or 0, order.plan.backbone))
+            return results
+        with orders.leading(identity), ExitStack() as stack:
             for line in [self._headline(), *self.manifest["notes"]]:
                 self.display.say(line)
-            with Tracker(results, self.study.log_images, self.display.say) as self.tracker:
-                if results.finished:
-                    self.display.say(f"{self.folder} already holds these results.")
-                else:
-                    self.display.expect(trainings)
-                    ledger = Ledger(self.folder, self.judges)
-                    work(ledger)
-                    ledger.close()
-                self.display.stop()
-                _report(results, self.display)
-        return results
+            crew = self._join(self.study.storage, stack) if self.study.storage else None
+            if not crew:
+                stack.enter_context(self._claim())
+            turn = partial(crew.turns.turn, "log") if crew else nullcontext
+            self.tracker = stack.enter_context(
+                Tracker(results, self.study.log_images, self.display.say, turn)
+            )
+            self.display.expect(trainings)
+            if crew and not results.finished:
+                until_done(train)
+            with self._claim() if crew else nullcontext():
+                self._conclude(results, score)
+        return Results(self.folder)
+
+    def _join(self, url: str, stack: ExitStack) -> Crew:
+        """A worker trains in a folder of its own, and holds the results folder only for moments."""
+        self._exchange = crew = Crew(url, self.study.worker_timeout, self.name)
+        with self._claim():
+            share_token(self.folder, crew.run_id, self.manifest["identity"])
+        self._trainings = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trainings-")))
+        self.display.say(f"Sharing the trainings through the Optuna study {crew.name}")
+        return crew
+
+    def _claim(self) -> ExitStack:
+        with ExitStack() as stack:
+            for folder, manifest in ({self.root: self.whole} | {self.folder: self.manifest}).items():
+                stack.enter_context(claim(folder, manifest, shared=bool(self.study.storage)))
+            return stack.pop_all()
+
+    def _conclude(self, results: Results, score: Score) -> None:
+        if results.finished:
+            self.display.say(f"{self.folder} already holds these results.")
+        else:
+            ledger = Ledger(self.folder, self.judges)
+            score(ledger)
+            ledger.close()
+        self.display.stop()
+        _report(results, self.display)
+
+    def _data(self, index: int, backbone: str | None) -> tuple[Dataset, Judge]:
+        return self.by_backbone.get(backbone or "", self.datasets[index]), self.judges[index]
 
     def _headline(self) -> str:
         about, plan = self.manifest, self.plan
         amounts = plan.augmentation
         flips = " and ".join(way for way in ("horizontal", "vertical") if getattr(amounts, f"{way}_flip"))
         sizes = ", ".join(f"{count:,} {split}" for split, count in about["images"].items())
+        devices = plan.device + (f" in {plan.ranks} ranks" if plan.ranks > 1 else "")
         return (
             f"{about['task']} ({sizes}): backbone {plan.backbone} at {about['preprocessing']['size']} px, "
-            f"{plan.steps:,} steps of {plan.batch_size} on {plan.device}, with {flips or 'no'} flips and "
+            f"{plan.steps:,} steps of {plan.batch_size} on {devices}, with {flips or 'no'} flips and "
             f"turns of up to {amounts.rotation:g} degrees. Results go to {self.folder}"
         )
 
@@ -91,7 +154,8 @@ class Run:
         study, first = self.study, self.datasets[0]
         settings = asdict(study) | asdict(study.recipe)
         settings |= {"seeds": study.all_seeds(), "eps": [limits.eps for limits in study.budgets()]}
-        for name in ("recipe", "data", "out", "log_images"):
+        settings["storage"] = study.storage is not None  # its address may hold a password
+        for name in ("recipe", "data", "out", "log_images", "worker_timeout"):
             del settings[name]
         manifest = {
             "format": FORMAT,

@@ -6,14 +6,11 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from lagrange_consistency.data.dataset import Augmentation
-from lagrange_consistency.training.device import send
 
 
-def augment(
-    images: Tensor, amounts: Augmentation, rng: np.random.Generator, masks: Tensor | None = None
-) -> tuple[Tensor, Tensor | None]:
-    """uint8 [B, S, S, channels] -> float [B, channels, S, S]. Boolean masks move with their images."""
-    turn, zoom, across, down, right, low, brightness, contrast = rng.uniform(-1, 1, (8, len(images)))
+def draw_changes(count: int, amounts: Augmentation, rng: np.random.Generator) -> np.ndarray:
+    """[count, 8]: an affine map as `warp` takes it, then a gain and a lift."""
+    turn, zoom, across, down, right, low, brightness, contrast = rng.uniform(-1, 1, (8, count))
     angle = turn * np.radians(amounts.rotation or 0)
     cos, sin = np.cos(angle), np.sin(angle)
     scale = 1 + zoom * amounts.zoom
@@ -21,8 +18,12 @@ def augment(
     y = scale * (np.sign(down) if amounts.vertical_flip else 1)
     drawn = [cos * x, sin * x, -sin * y, cos * y, 2 * amounts.shift * right, 2 * amounts.shift * low]
     drawn += [1 + contrast * amounts.contrast, 255 * brightness * amounts.brightness]
-    maps, light = send(np.stack(drawn, axis=1, dtype=np.float32), images.device).split([6, 2], dim=1)
+    return np.stack(drawn, axis=1, dtype=np.float32)
 
+
+def augment(images: Tensor, changes: Tensor, masks: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+    """uint8 [B, S, S, channels] -> float [B, channels, S, S]. Boolean masks move with their images."""
+    maps, light = changes.split([6, 2], dim=1)
     pixels = warp(images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format), maps)
     gain, lift = light.T[:, :, None, None, None]
     mean = pixels.mean(dim=(1, 2, 3), keepdim=True)

@@ -1,5 +1,6 @@
 """Backbones: modules from normalised images to features [B, D]."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,12 @@ def build_backbone(
         hint = "give --backbone-weights FOLDER, or --no-pretrained"
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"cannot load backbone {name!r}: {cause}; {hint}") from error
+
+
+def weights_digest(path: Path) -> str:
+    """Of the content, so that copies on other machines are the same weights."""
+    with _weights_file(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _weights_file(path: Path) -> Path:

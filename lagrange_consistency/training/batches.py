@@ -1,10 +1,10 @@
 """Which images a step sees, and what each of their labels weighs."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from lagrange_consistency.data.dataset import Cohort
 
@@ -12,19 +12,16 @@ LABELLED_SHARE = 0.5
 
 
 class Batch(NamedTuple):
-    inputs: Tensor  # pixels, or cached features
+    inputs: Tensor  # uint8 images [B, S, S, channels], or cached features
     labels: Tensor  # int64 [B, 1 + K]: the class, then each finding; 0 where unknown
     weights: Tensor  # [B, 1 + K]: 0 where unknown
     subgroups: Tensor  # int64 [B, columns]
     marked: Tensor  # boolean [B]
+    changes: Tensor  # [B, 8]: how to augment the images
+    masks: Tensor | None = None  # boolean [B, S, S, 1]
 
-
-def classification_loss(classes: Tensor, findings: Tensor, batch: Batch) -> Tensor:
-    """3.20: class-weighted cross entropy over whichever labels each image has."""
-    of_class = cross_entropy(classes, batch.labels[:, 0], reduction="none") @ batch.weights[:, 0]
-    present, weights = batch.labels[:, 1:].float(), batch.weights[:, 1:]
-    of_findings = binary_cross_entropy_with_logits(findings, present, weights, reduction="sum")
-    return (of_class + of_findings) / len(classes)
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
+        return Batch(*(function(part) for part in self if part is not None))
 
 
 class Sampler:

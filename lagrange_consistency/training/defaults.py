@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from lagrange_consistency.data.dataset import Augmentation, Dataset
+from lagrange_consistency.errors import InputError
 from lagrange_consistency.settings import LARGE_SIZE, SMALL_SIZE, Recipe
+from lagrange_consistency.training import ranks
 from lagrange_consistency.training.backbones import BUILT_IN, SMALL
 from lagrange_consistency.training.device import choose_device
 from lagrange_consistency.training.symmetry import settle_symmetries
@@ -33,6 +35,16 @@ class Plan:
     keep_most_accurate: bool  # otherwise the last checkpoint of the whole network is kept
     augmentation: Augmentation
     device: str
+    ranks: int  # processes, each with a device, that share every batch
+    accumulate: int
+    precision: str
+    cuda_graph: bool
+    images_on_device: bool
+
+    @property
+    def branch_step(self) -> int:
+        """Where the budgets of a frontier part."""
+        return (self.warm_up_steps + self.steps) // 2
 
 
 def backbone_of(recipe: Recipe) -> str:
@@ -51,7 +63,9 @@ def image_sizes(recipe: Recipe) -> tuple[int, int | None]:
 def make_plan(recipe: Recipe, dataset: Dataset) -> Plan:
     thesis, backbone, device = recipe.preset == "thesis", backbone_of(recipe), choose_device(recipe.device)
     pretrained = backbone not in BUILT_IN and (recipe.pretrained or recipe.backbone_weights is not None)
-    batch_size = recipe.batch_size or (32 if thesis or dataset.preprocessing.size > 96 else 64)
+    for_each_rank = 32 if dataset.preprocessing.size > 96 else 64
+    batch_size = recipe.batch_size or (32 if thesis else for_each_rank * ranks.count())
+    check_devices(recipe, batch_size, device.type)
     steps = recipe.steps or _steps(len(dataset.cohort.rows("train")), batch_size, device.type)
     # A long warm-up would be spent on learning the shortcut.
     warm_up = recipe.warm_up if recipe.warm_up is not None else 0.5 if dataset.masks is None else 0.1
@@ -75,7 +89,25 @@ def make_plan(recipe: Recipe, dataset: Dataset) -> Plan:
         keep_most_accurate=thesis,
         augmentation=_as_in_thesis(dataset.cohort.augmentation) if thesis else settle_symmetries(dataset),
         device=str(device),
+        ranks=ranks.count(),
+        accumulate=recipe.accumulate,
+        precision=recipe.precision,
+        cuda_graph=recipe.cuda_graph,
+        images_on_device=recipe.images_on_device,
     )
+
+
+def check_devices(recipe: Recipe, batch_size: int, device: str) -> None:
+    pieces = ranks.count() * recipe.accumulate
+    if batch_size % pieces or batch_size < 2 * pieces:
+        raise InputError(
+            f"a batch of {batch_size} cannot be cut into {pieces} equal pieces of 2 images or more "
+            f"(ranks times --accumulate); try --batch-size {pieces * max(2, round(batch_size / pieces))}"
+        )
+    if device == "cpu" and (recipe.cuda_graph or recipe.images_on_device):
+        raise InputError(f"--{'cuda-graph' if recipe.cuda_graph else 'images-on-device'} needs a GPU")
+    if recipe.cuda_graph and ranks.count() > 1:
+        raise InputError("--cuda-graph works on one device; leave it out under torchrun")
 
 
 def _steps(images: int, batch_size: int, device: str) -> int:

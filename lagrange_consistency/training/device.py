@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lagrange_consistency.errors import InputError
+from lagrange_consistency.training import ranks
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -20,7 +21,12 @@ def choose_device(name: str | None = None) -> torch.device:
         available.append("cuda")
     if name is not None and name not in available:
         raise InputError(f"there is no device {name!r} here; choose from {', '.join(available)}")
-    return torch.device(name or available[-1])
+    device, (_, here) = torch.device(name or available[-1]), ranks.on_this_machine()
+    if ranks.count() > 1 and device.index is not None:
+        raise InputError("under torchrun each rank takes a GPU of its own; choose with CUDA_VISIBLE_DEVICES")
+    if device.type == "cuda" and here > torch.cuda.device_count():
+        raise InputError(f"torchrun started {here} ranks here, on {torch.cuda.device_count()} GPUs")
+    return device
 
 
 @cache
@@ -33,13 +39,17 @@ def has_bf16(device: torch.device) -> bool:
     )
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    return torch.autocast("cuda" if device.type == "cuda" else "cpu", torch.bfloat16, has_bf16(device))
+def mixed_precision(device: torch.device, precision: str = "auto") -> torch.autocast:
+    enabled = has_bf16(device) if precision == "auto" else precision != "fp32"
+    dtype = torch.float16 if precision == "fp16" else torch.bfloat16
+    return torch.autocast("cuda" if device.type == "cuda" else "cpu", dtype, enabled)
 
 
 def prepare_for_training(device: torch.device) -> None:
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
+        if device.index is not None or ranks.count() > 1:
+            torch.cuda.set_device(device.index or ranks.on_this_machine()[0])
     elif platform.libc_ver()[0] == "glibc":
         # Otherwise each step returns its activations to the kernel, and the next one faults them back in.
         libc = ctypes.CDLL(None)
@@ -48,12 +58,16 @@ def prepare_for_training(device: torch.device) -> None:
 
 
 def seed_device(device: torch.device, seed: int) -> None:
-    """Seed this device's generator alone, which is quick enough for every step."""
-    cuda = device.type == "cuda"
-    (torch.cuda.default_generators[device.index or 0] if cuda else torch.default_generator).manual_seed(seed)
+    """Seed the current device's generator alone, which is quick enough for every step."""
+    (torch.cuda if device.type == "cuda" else torch.default_generator).manual_seed(seed)
 
 
 def send(array: np.ndarray, device: torch.device) -> Tensor:
     """Copy to the device without waiting for it."""
     tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def take(images: np.ndarray | Tensor, rows: np.ndarray, device: torch.device) -> Tensor:
+    """Some rows on the device, of images that are there already or are streamed through pinned memory."""
+    return images[send(rows, device)] if isinstance(images, Tensor) else send(images[rows], device)

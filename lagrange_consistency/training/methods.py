@@ -15,6 +15,7 @@ class Method:
     name: str = "unconstrained"
     weights: tuple[tuple[str, float], ...] = ()  # where they are fixed: what each is on, and its value
     limits: Limits | None = None  # where they are learnt
+    stem: Limits | None = None  # the budget whose training this one follows up to the plan's branch step
 
     def __str__(self) -> str:
         weights = "".join(f" {weight:g}" for _, weight in self.weights)

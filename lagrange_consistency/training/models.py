@@ -8,7 +8,7 @@ from lagrange_consistency.data.dataset import Masks
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import Rules
 from lagrange_consistency.shortcuts.replacement import replace_region
-from lagrange_consistency.training.device import mixed_precision, send
+from lagrange_consistency.training.device import mixed_precision, send, take
 
 
 class Heads(nn.Module):
@@ -38,6 +38,7 @@ class Network(nn.Module):
 
     mean: Tensor
     std: Tensor
+    precision = "auto"  # of every pass that is not exact
 
     def __init__(self, backbone: nn.Module, size: int, channels: int, rules: Rules, bottleneck: bool) -> None:
         super().__init__()
@@ -73,7 +74,7 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def embed(
-        self, images: np.ndarray, rows: np.ndarray, masks: Masks | None = None, exact: bool = True
+        self, images: np.ndarray | Tensor, rows: np.ndarray, masks: Masks | None = None, exact: bool = True
     ) -> Tensor:
         """The `features` of some rows of uint8 images [N, S, S, channels], in evaluation mode.
 
@@ -87,7 +88,7 @@ class Network(nn.Module):
             chunk = np.resize(rows[start : start + size], size)
             regions = None if masks is None else send(masks[chunk], device).permute(0, 3, 1, 2)
             parts.append(
-                self.features(send(images[chunk], device).permute(0, 3, 1, 2).float(), regions, exact)
+                self.features(take(images, chunk, device).permute(0, 3, 1, 2).float(), regions, exact)
             )
         return torch.cat(parts)[: len(rows)]
 
@@ -96,5 +97,5 @@ class Network(nn.Module):
         if exact:
             with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
                 return self.backbone(images)
-        with mixed_precision(self.mean.device):
+        with mixed_precision(self.mean.device, self.precision):
             return self.backbone(images).float()

@@ -4,6 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,18 @@ from torch import Tensor, nn
 from lagrange_consistency.budget.budget import Budget
 from lagrange_consistency.data.dataset import Dataset
 from lagrange_consistency.errors import TrainingError
-from lagrange_consistency.shortcuts.penalties import PENALTIES
-from lagrange_consistency.shortcuts.replacement import logit_change
+from lagrange_consistency.training import ranks
 from lagrange_consistency.training.augment import augment
 from lagrange_consistency.training.backbones import build_backbone
-from lagrange_consistency.training.batches import Batch, Sampler, classification_loss
+from lagrange_consistency.training.batches import Batch
 from lagrange_consistency.training.defaults import Plan
-from lagrange_consistency.training.device import prepare_for_training, seed_device, send
+from lagrange_consistency.training.device import prepare_for_training, send
+from lagrange_consistency.training.feed import Feed
+from lagrange_consistency.training.losses import of_features, of_images
 from lagrange_consistency.training.methods import Method
 from lagrange_consistency.training.models import Network
 from lagrange_consistency.training.monitor import Monitor
+from lagrange_consistency.training.step import Losses, Step
 from lagrange_consistency.training.validation import Judge
 
 WARM_UP_READINGS, READINGS, FINISH_READINGS = 4, 25, 30
@@ -30,15 +33,15 @@ FINISH_STEPS = 8  # between two readings
 FINISH_BATCH, FINISH_IMAGES = 512, 6400
 FINISH_RATE = 0.015  # about the most that one step moves a logit
 
-Logits = tuple[Tensor, Tensor]
-Forward = tuple[Logits, Tensor | None]  # with the explanation penalty's values [B], where the step has one
-
 
 class Trainer:
     """Trains one network by one method, in three phases that take the same step.
 
     In the warm-up no rule counts, so all methods can start from its state. Then the method's loss term
     is added. In the finish the backbone is frozen and the heads go on alone, on cached features.
+
+    Under `torchrun` every rank makes the same calls. Each takes a share of every batch and of every
+    reading, and all count the rates over all the shares, so their multipliers stay the same.
     """
 
     def __init__(self, dataset: Dataset, judge: Judge, plan: Plan, seed: int, method: Method) -> None:
@@ -47,14 +50,16 @@ class Trainer:
         prepare_for_training(self.device)
         self.network = _initial_network(dataset, plan, seed).to(self.device)
         self.optimizer = self._optimizer(self.network, plan.weight_decay)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=plan.precision == "fp16")
         self.term = method.build(judge, plan.regularizer)
         if self.term:
             self.term.to(self.device)
-        self.sampler = Sampler(dataset.cohort, plan.batch_size, plan.one_label)
+        self.feed = Feed(dataset, judge.subgroups, plan, seed)
         self.monitor = Monitor(judge, method, self.term)
         self.step, self.seconds = 0, 0.0
         self.best: dict[str, Any] = {}  # the most accurate checkpoint, where the plan keeps it
         self.loss = torch.zeros((), device=self.device)  # a running mean
+        self._phase: Step | None = None
 
     def run(self, until: int, on_step: Callable[["Trainer"], None] = lambda trainer: None) -> None:
         """Train the whole network up to step `until`. Between steps, `state_dict` holds everything."""
@@ -64,11 +69,14 @@ class Trainer:
         while self.step < until:
             started = time.perf_counter()
             if self.step == plan.warm_up_steps:
+                self._phase = None
                 self._read(self.judge.rows, steer=True)
+            if self.step == plan.branch_step:
+                self._branch()
             if not self.network.training:
                 self.network.train()
-            batch, masks = self._batch(self.step)
-            self._descend(*self._forward(batch.inputs, masks), batch, self._learning_rate())
+            self._phase = self._phase or self._begin_phase()
+            self._descend(self._phase, self.feed.pieces(self.step), self._learning_rate())
             if self.step in readings:
                 rows = self.judge.rows if plan.keep_most_accurate else self.monitor.sample(self.step, plan)
                 self._read(rows, steer=self.step > plan.warm_up_steps)
@@ -77,113 +85,101 @@ class Trainer:
 
     def finish(self) -> tuple[list[dict[str, Tensor]], Tensor]:
         """Train the heads alone. Returns their checkpoints, and the validation features to choose by."""
-        started = time.perf_counter()
+        started, self._phase = time.perf_counter(), None
         if self.best:
             self.network.load_state_dict(self.best["network"])
-        heads = self.network.heads
-        validation = self.network.embed(self.dataset.images, self.judge.rows, self.dataset.masks)
+        heads, rows = self.network.heads, self.judge.rows
+        validation = self._embed(rows, exact=True)
         checkpoints = [copy.deepcopy(heads.state_dict())]
         if self.plan.finish:
             cached = self._cached_features()
             self.optimizer = self._optimizer(heads, weight_decay=0.0)
-            rate = FINISH_RATE / (1 + cached.inputs.abs().sum(dim=-1).mean().item())
+            step = self._step_of(heads, partial(of_features, heads, self.term))
+            rate = FINISH_RATE / (1 + ranks.announce(cached.inputs.abs().sum(dim=-1).mean().item()))
             rng = np.random.default_rng((self.seed, self.plan.steps))
             within = False
             # A budget that has not been within its targets yet goes on, with ever larger steps.
             for done in range(1, 4 * FINISH_READINGS + 1):
                 for _ in range(FINISH_STEPS):
-                    picks = send(rng.integers(len(cached.inputs), size=FINISH_BATCH), self.device)
-                    batch = Batch(*(part[picks] for part in cached))
-                    self._descend(
-                        *_forward_cached(heads, batch.inputs),
-                        batch,
-                        rate * max(1, done / FINISH_READINGS) ** 2,
-                    )
-                within |= self.monitor.read(self.step, self.check_loss(), heads(validation), self.judge.rows)
+                    picks = rng.integers(len(cached.inputs), size=FINISH_BATCH // self.plan.ranks)
+                    batch = cached.map(partial(torch.index_select, dim=0, index=send(picks, self.device)))
+                    self._descend(step, [batch], rate * max(1, done / FINISH_READINGS) ** 2)
+                within |= self._record(validation, rows)
                 checkpoints.append(copy.deepcopy(heads.state_dict()))
                 if done >= FINISH_READINGS and within:
                     break
         self.seconds += time.perf_counter() - started
-        return checkpoints, validation
-
-    def check_loss(self) -> float:
-        """The running mean of the classification loss. This waits for the device."""
-        if not math.isfinite(loss := self.loss.item()):
-            raise TrainingError.not_finite(self.step)
-        return loss
+        return checkpoints, ranks.gather(validation, len(rows))
 
     def state_dict(self) -> dict[str, Any]:
         return {
             **{name: getattr(self, name) for name in ("step", "seconds", "best", "loss")},
             "network": self.network.state_dict(),
             "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
             "monitor": self.monitor.state_dict(),
             "budget": self.term.state_dict() if isinstance(self.term, Budget) else None,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on from this training's own state, or from the warm-up that it shares."""
+        """Go on from this training's own state, or from the warm-up or stem that it shares."""
         self.step, self.seconds, self.best = state["step"], state["seconds"], state["best"]
+        self._phase = None
         self.loss.copy_(state["loss"])
         self.network.load_state_dict(state["network"])
         self.optimizer.load_state_dict(copy.deepcopy(state["optimizer"]))
+        self.scaler.load_state_dict(state.get("scaler", {}))
         self.monitor.load_state_dict(state["monitor"])
         if self.term and state["budget"]:
             self.term.load_state_dict(state["budget"])
 
-    def _forward(self, pixels: Tensor, masks: Tensor | None) -> Forward:
-        if masks is None or not self.method.explains or self.step < self.plan.warm_up_steps:
-            return self.network(pixels), None
-        penalty = PENALTIES[self.plan.shortcut_penalty]
-        return penalty(self.network.of_normalised, self.network.normalise(pixels), masks)
+    def _branch(self) -> None:
+        """Leave the stem's budget for this training's own, whose targets a reading of all rows sets."""
+        stem = self.method.stem
+        if stem and stem != self.method.limits and isinstance(self.term, Budget):
+            self.term.adopt(self.judge.gauge(stem).eps)
+            self._read(self.judge.rows, steer=True)
 
-    def _descend(
-        self, logits: Logits, explanation: Tensor | None, batch: Batch, learning_rate: float
-    ) -> None:
-        """An ordinary step. It reads nothing from the device."""
-        loss = classification_loss(*logits, batch)
-        self.loss.lerp_(loss.detach(), max(0.05, 1 / (self.step + 1)))
-        if self.term and self.step >= self.plan.warm_up_steps:
-            context: dict[str, Any] = {
-                "subgroups": batch.subgroups,
-                "marked": batch.marked,
-                "explanation": explanation,
-            }
-            loss = loss + self.term.loss(*logits, **context)
-        self.optimizer.param_groups[0]["lr"] = learning_rate
-        self.optimizer.zero_grad()
-        loss.backward()
-        self.optimizer.step()
+    def _begin_phase(self) -> Step:
+        warm = self.step >= self.plan.warm_up_steps
+        penalty = self.plan.shortcut_penalty if warm and self.method.explains else None
+        return self._step_of(
+            self.network, partial(of_images, self.network, self.term if warm else None, penalty)
+        )
+
+    def _step_of(self, model: nn.Module, losses: Losses) -> Step:
+        return Step(model, losses, self.optimizer, self.scaler, self.loss, self.plan.cuda_graph)
+
+    def _descend(self, step: Step, pieces: list[Batch], rate: float) -> None:
+        step(pieces, rate, smoothing=max(0.05, 1 / (self.step + 1)))
         self.step += 1
-
-    def _batch(self, step: int) -> tuple[Batch, Tensor | None]:
-        """All of a step's randomness, dropout included, derives from the seed and the step."""
-        rng = np.random.default_rng((self.seed, step))
-        seed_device(self.device, int(rng.integers(2**63)))
-        rows, labels, weights = self.sampler.draw(rng)
-        regions = self.dataset.masks
-        marked = np.zeros(len(rows), dtype=bool) if regions is None else regions.marked[rows]
-        parts = self.dataset.images[rows], labels, weights, self.judge.subgroups[rows], marked
-        images, *rest = (send(part, self.device) for part in parts)
-        masks = None if regions is None else send(regions[rows], self.device)
-        pixels, masks = augment(images, self.plan.augmentation, rng, masks)
-        return Batch(pixels, *rest), masks
 
     @torch.no_grad()
     def _cached_features(self) -> Batch:
         count = max(4, min(FINISH_IMAGES // self.plan.batch_size, self.plan.steps // 10))
-        batches = map(self._batch, range(self.step, self.step + count))
         encoded = [
-            batch._replace(inputs=self.network.features(batch.inputs, masks)) for batch, masks in batches
+            (self.network.features(*augment(piece.inputs, piece.changes, piece.masks)), *piece[1:-1])
+            for step in range(self.step, self.step + count)
+            for piece in self.feed.pieces(step)
         ]
         return Batch(*map(torch.cat, zip(*encoded, strict=True)))
 
+    def _embed(self, rows: np.ndarray, exact: bool) -> Tensor:
+        """The features of this rank's share of `rows`, under the first rank's batch statistics."""
+        ranks.copy_from_first(self.network.buffers())
+        return self.network.embed(self.feed.images, rows[ranks.share(len(rows))], self.dataset.masks, exact)
+
     @torch.no_grad()
+    def _record(self, features: Tensor, rows: np.ndarray, steer: bool = True) -> bool:
+        """Take a reading, which waits for the device. Returns False if it is over a budget's targets."""
+        ranks.copy_from_first([self.loss])
+        if not math.isfinite(loss := self.loss.item()):
+            raise TrainingError.not_finite(self.step)
+        logits = [ranks.gather(part, len(rows)) for part in self.network.heads(features)]
+        return self.monitor.read(self.step, loss, logits, rows, steer)
+
     def _read(self, rows: np.ndarray, steer: bool) -> None:
-        logits = self.network.heads(
-            self.network.embed(self.dataset.images, rows, self.dataset.masks, exact=False)
-        )
-        self.monitor.read(self.step, self.check_loss(), logits, rows, steer)
+        self._record(self._embed(rows, exact=False), rows, steer)
         accuracy = self.monitor.history[-1]["accuracy"]
         eligible = self.plan.keep_most_accurate and self.step > self.plan.warm_up_steps
         if eligible and accuracy >= self.best.get("accuracy", 0):
@@ -200,18 +196,12 @@ class Trainer:
         return torch.optim.AdamW(model.parameters(), weight_decay=weight_decay, fused=fused)
 
 
-def _forward_cached(heads: nn.Module, features: Tensor) -> Forward:
-    classes, findings = heads(features)
-    if features.ndim == 2:
-        return (classes, findings), None
-    return (classes[:, 0], findings[:, 0]), logit_change(*classes.unbind(dim=1))
-
-
 def _initial_network(dataset: Dataset, plan: Plan, seed: int) -> Network:
     size, channels = dataset.preprocessing.size, dataset.preprocessing.channels
     torch.manual_seed(seed)
     backbone = build_backbone(plan.backbone, size, channels, plan.pretrained, plan.backbone_weights)
     network = Network(backbone, size, channels, dataset.cohort.rules, plan.architecture == "bottleneck")
+    network.precision = plan.precision
     rows = dataset.cohort.rows("train")
     sample = torch.from_numpy(dataset.images[rows[:: max(1, len(rows) // 128)]]).float().flatten(0, 2)
     network.mean[:, 0, 0], network.std[:, 0, 0] = sample.mean(dim=0), sample.std(dim=0).clamp_min(1)

@@ -1,27 +1,28 @@
-"""Trainings on disk: each is run once, goes on from its last checkpoint, and shares its warm-up."""
+"""Trainings on disk: each is run once, goes on from its last checkpoint, and shares its start."""
 
-import io
 import time
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lagrange_consistency import __version__, storage
 from lagrange_consistency.budget.gauge import Gauge
 from lagrange_consistency.data.dataset import Dataset
-from lagrange_consistency.training.backbones import build_backbone
+from lagrange_consistency.training import checkpoints, ranks
+from lagrange_consistency.training.backbones import build_backbone, weights_digest
 from lagrange_consistency.training.defaults import Plan
+from lagrange_consistency.training.exchange import Exchange
 from lagrange_consistency.training.methods import Method
 from lagrange_consistency.training.models import Heads, Network
+from lagrange_consistency.training.orders import Order
 from lagrange_consistency.training.saved import Model
 from lagrange_consistency.training.trainer import Trainer
 from lagrange_consistency.training.validation import Judge, Judgement
 
-FORMAT = 1
 CHECKPOINT_SECONDS = 10.0
 CHECKPOINT_SPACING = 50  # times as long as saving takes, if that is longer
 
@@ -29,7 +30,7 @@ CHECKPOINT_SPACING = 50  # times as long as saving takes, if that is longer
 class Observer(Protocol):
     def on_step(self, description: str, step: int, steps: int) -> None: ...
 
-    def on_finish(self, training: str, description: str) -> None: ...
+    def on_finish(self, record: Path, description: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -58,20 +59,19 @@ class Workshop:
         judge: Judge,
         plan: Plan,
         observer: Observer,
+        exchange: Exchange,
         fold: int | None = None,
     ) -> None:
         self.folder, self.dataset, self.judge, self.plan, self.fold = folder, dataset, judge, plan, fold
-        self.observer = observer
+        self.observer, self.exchange = observer, exchange
+        self._choices: dict[tuple[Any, ...], Choice] = {}
         gauged = judge.confidence, [part.names for part in judge.parts], judge.subgroups
-        weights = plan.backbone_weights and [
-            file.stat().st_mtime_ns for file in _files(plan.backbone_weights)
-        ]
         self.identity = storage.digest(
             __version__,
             dataset.fingerprint(),
             asdict(dataset.preprocessing),
             asdict(plan),
-            weights,
+            plan.backbone_weights and weights_digest(plan.backbone_weights),
             gauged,
             fold,
         )
@@ -79,51 +79,31 @@ class Workshop:
     def train(self, method: Method, seed: int) -> dict[str, Any]:
         """The training's record. It is written last, so a training that has one is finished."""
         name = f"{method.name}-{storage.digest(self.identity, seed, asdict(method))}"
-        record, checkpoint = self.folder / f"{name}.json", self.folder / f"{name}.checkpoint.pt"
-        if not record.exists():
-            trainer = Trainer(self.dataset, self.judge, self.plan, seed, method)
-            if not checkpoint.exists():
-                trainer.load_state_dict(self._warm_up(method, seed))
-            self._run(trainer, self.plan.steps, checkpoint, method)
-            heads, features = trainer.finish()
-            weights = {"network": trainer.network.state_dict(), "heads": heads, "validation": features}
-            _save(self.folder / f"{name}.pt", weights)
-            about = {
-                "format": FORMAT,
-                "training": name,
-                "method": method.name,
-                "seed": seed,
-                "fold": self.fold,
-                "weights": [weight for _, weight in method.weights],
-                "eps": method.limits.eps if method.limits else None,
-                "plan": asdict(self.plan),
-                "seconds": trainer.seconds,
-                "history": trainer.monitor.history,
-            }
-            storage.write_json(record, about)
-        checkpoint.unlink(missing_ok=True)
-        self.observer.on_finish(name, f"{method}, seed {seed}")
+        record = self.folder / f"{name}.json"
+        if not self.exchange.fetch(files := [record.with_suffix(".pt"), record]):
+            start = self._warm_up(seed, str(method))
+            if method.stem:
+                stem = replace(method, limits=method.stem, stem=None)
+                start = self._stem(stem, seed, self.plan.branch_step, start, str(method))
+            self._make(files, method, seed, start, None, str(method))
+        self.observer.on_finish(record, f"{method}, seed {seed}")
         return storage.read_json(record)
 
-    @torch.no_grad()
     def choose(self, record: dict[str, Any], gauge: Gauge, repaired: bool = False) -> Choice:
         """The most accurate checkpoint within the gauge's targets, or else the nearest to them.
 
         An unconstrained training is chosen from by accuracy alone, so that no budget touches it.
         """
-        weights = _load(self.folder / f"{record['training']}.pt")
-        features: Tensor = weights["validation"]
-        heads = Heads(features.shape[-1], self.dataset.cohort.rules, self.plan.architecture == "bottleneck")
-        judgements = []
-        for state in weights["heads"]:
-            heads.load_state_dict(state)
-            judgements.append(self.judge.judge(heads(features), gauge, repaired))
-        ranks = [each.rank[record["method"] == "unconstrained" :] for each in judgements]
-        best = max(reversed(range(len(ranks))), key=ranks.__getitem__)
-        return Choice(self, record, best, judgements[best])
+        key = record["training"], repaired, *gauge.names, *gauge.eps
+        if key not in self._choices:
+            judgements = [self.judge.judge(logits, gauge, repaired) for logits in self._on_validation(record)]
+            order = [each.rank[record["method"] == "unconstrained" :] for each in judgements]
+            best = max(reversed(range(len(order))), key=order.__getitem__)
+            self._choices[key] = Choice(self, record, best, judgements[best])
+        return self._choices[key]
 
     def model(self, choice: Choice, repaired: bool) -> Model:
-        weights = _load(self.folder / f"{choice.record['training']}.pt")
+        weights = checkpoints.load(self.folder / f"{choice.record['training']}.pt")
         cohort, preprocessing = self.dataset.cohort, self.dataset.preprocessing
         shape = preprocessing.size, preprocessing.channels
         backbone = build_backbone(self.plan.backbone, *shape)
@@ -135,43 +115,72 @@ class Workshop:
         confidence = self.judge.confidence
         return Model(network, cohort.rules, preprocessing, self.plan.backbone, repaired, [], confidence, seen)
 
-    def _warm_up(self, method: Method, seed: int) -> dict[str, Any]:
-        checkpoint = self.folder / f"warm-up-{storage.digest(self.identity, seed)}.checkpoint.pt"
-        if not checkpoint.exists() or (state := _load(checkpoint))["step"] < self.plan.warm_up_steps:
-            trainer = Trainer(self.dataset, self.judge, self.plan, seed, Method())
-            self._run(trainer, self.plan.warm_up_steps, checkpoint, method)
-            _save(checkpoint, state := trainer.state_dict())
-        return state
+    def _on_validation(self, record: dict[str, Any]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each checkpoint's logits, in fp64 so that workers on other machines decide alike."""
+        weights = checkpoints.load(self.folder / f"{record['training']}.pt")
+        features = weights["validation"].double()
+        heads = Heads(features.shape[-1], self.dataset.cohort.rules, self.plan.architecture == "bottleneck")
+        heads.double().requires_grad_(False)
+        for state in weights["heads"]:
+            heads.load_state_dict(state)
+            yield heads(features)
 
-    def _run(self, trainer: Trainer, until: int, checkpoint: Path, method: Method) -> None:
-        if checkpoint.exists():
-            trainer.load_state_dict(_load(checkpoint))
-        due = time.monotonic() + CHECKPOINT_SECONDS
+    def _warm_up(self, seed: int, shown: str) -> Path:
+        return self._stem(Method(), seed, self.plan.warm_up_steps, None, shown)
 
-        def on_step(trainer: Trainer) -> None:
-            nonlocal due
-            if (started := time.monotonic()) >= due:
-                trainer.check_loss()
-                _save(checkpoint, trainer.state_dict())
-                due = time.monotonic() + max(
-                    CHECKPOINT_SECONDS, CHECKPOINT_SPACING * (time.monotonic() - started)
-                )
-            self.observer.on_step(f"{method}, seed {trainer.seed}", trainer.step, self.plan.steps)
+    def _stem(self, method: Method, seed: int, until: int, start: Path | None, shown: str) -> Path:
+        """The file with a training's state at step `until`, from which several go on."""
+        kind = "stem" if start else "warm-up"
+        file = self.folder / f"{kind}-{storage.digest(self.identity, seed, asdict(method))}.pt"
+        if not self.exchange.fetch([file]):
+            self._make([file], method, seed, start, until, shown)
+        return file
 
-        trainer.run(until, on_step)
+    def _make(
+        self, files: list[Path], method: Method, seed: int, start: Path | None, until: int | None, shown: str
+    ) -> None:
+        """Train from the state in `start`, or from this job's own checkpoint, and write `files`."""
+        checkpoint = files[-1].with_suffix(".checkpoint.pt")
+        with self.exchange.claim(files, checkpoint) as share_checkpoint:
+            due = time.monotonic() + CHECKPOINT_SECONDS
 
+            def on_step(trainer: Trainer) -> None:
+                nonlocal due
+                if (started := time.monotonic()) >= due and trainer.loss.isfinite():
+                    checkpoints.save(checkpoint, trainer.state_dict())
+                    share_checkpoint()
+                    now = time.monotonic()
+                    due = now + max(CHECKPOINT_SECONDS, CHECKPOINT_SPACING * (now - started))
+                self.observer.on_step(f"{shown}, seed {seed}", trainer.step, self.plan.steps)
 
-def _files(path: Path) -> list[Path]:
-    return sorted(path.glob("*.safetensors")) if path.is_dir() else [path] * path.exists()
+            source = checkpoint if checkpoint.exists() else start
+            state = checkpoints.load(source) if source else None
+            order = Order(self.fold, self.plan, seed, method, state, until)
+            ranks.announce(order)
+            trainer, finish = order.carry_out(self.dataset, self.judge, on_step)
+            if finish is None:
+                checkpoints.save(files[0], trainer.state_dict())
+            else:
+                weights = {
+                    "network": trainer.network.state_dict(),
+                    "heads": finish[0],
+                    "validation": finish[1],
+                }
+                checkpoints.save(files[0], weights)
+                storage.write_json(files[1], self._record(files[1].stem, trainer))
+        checkpoint.unlink(missing_ok=True)
 
-
-def _save(path: Path, state: dict[str, Any]) -> None:
-    buffer = io.BytesIO()  # torch reports a full disk as a RuntimeError that does not name the cause
-    torch.save({"format": FORMAT, **state}, buffer)
-    storage.write_bytes(path, buffer.getvalue())
-
-
-def _load(path: Path) -> dict[str, Any]:
-    state = torch.load(path, map_location="cpu", weights_only=True)
-    storage.check_format(state["format"], FORMAT, path)
-    return state
+    def _record(self, name: str, trainer: Trainer) -> dict[str, Any]:
+        method = trainer.method
+        return {
+            "format": checkpoints.FORMAT,
+            "training": name,
+            "method": method.name,
+            "seed": trainer.seed,
+            "fold": self.fold,
+            "weights": [weight for _, weight in method.weights],
+            "eps": method.limits.eps if method.limits else None,
+            "plan": asdict(self.plan),
+            "seconds": trainer.seconds,
+            "history": trainer.monitor.history,
+        }

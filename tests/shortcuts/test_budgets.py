@@ -14,7 +14,7 @@ from lagrange_consistency.logic.rules import Rules
 from lagrange_consistency.settings import ShortcutPenalty
 from lagrange_consistency.shortcuts.penalties import PENALTIES
 from lagrange_consistency.shortcuts.replacement import replace_region
-from lagrange_consistency.training.augment import augment
+from lagrange_consistency.training.augment import augment, draw_changes
 
 pytestmark = pytest.mark.usefixtures("no_reporting")
 QUICK = Recipe(steps=10, batch_size=16, device="cpu")
@@ -45,7 +45,8 @@ def test_masks_follow_their_images_augmentation():
     images = torch.zeros(32, 40, 40, 1, dtype=torch.uint8)
     images[:, 8:14, 20:23] = 255
     amounts = Augmentation(True, True, 180, 0.1, 0.2, 0, 0)
-    pixels, masks = augment(images, amounts, np.random.default_rng(0), images > 0)
+    changes = torch.from_numpy(draw_changes(len(images), amounts, np.random.default_rng(0)))
+    pixels, masks = augment(images, changes, images > 0)
     assert len(masks.unique(dim=0)) == 32
     assert torch.equal(pixels > 0, masks)
 

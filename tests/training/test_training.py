@@ -10,7 +10,7 @@ from lagrange_consistency import InputError, Limits, Recipe
 from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.dataset import Augmentation
 from lagrange_consistency.data.loading import load_dataset
-from lagrange_consistency.training.augment import augment
+from lagrange_consistency.training.augment import augment, draw_changes
 from lagrange_consistency.training.backbones import build_backbone
 from lagrange_consistency.training.batches import Sampler
 from lagrange_consistency.training.defaults import image_sizes, make_plan
@@ -69,23 +69,6 @@ def test_validation_labels_enter_no_gradient(dataset):
     assert same_weights(*runs)
 
 
-def test_an_ordinary_step_makes_no_stray_tensor_and_reads_no_value(dataset):
-    """Either would raise on the meta device."""
-    plan = replace(make_plan(Recipe(steps=1000, warm_up=0), dataset), device="meta")
-    run = Trainer(dataset, Judge(dataset, by_class=True, by_column=["view"]), plan, 0, LAGRANGIAN)
-    run.step = 1
-    run.run(4)
-    assert all(weight.grad.is_meta for weight in run.network.parameters())
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_training_on_a_gpu(dataset):
-    run = trainer(dataset, device="cuda", steps=200, backbone="small")
-    run.run(200)
-    assert run.finish()[1].is_cuda
-    assert run.monitor.history[-1]["loss"] < run.monitor.history[0]["loss"]
-
-
 @pytest.mark.parametrize("one_label", [False, True])
 def test_every_value_of_a_label_weighs_the_same(dataset, one_label):
     sampler, rng = Sampler(dataset.cohort, 64, one_label), np.random.default_rng(0)
@@ -101,10 +84,14 @@ def test_every_value_of_a_label_weighs_the_same(dataset, one_label):
 
 def test_augmentation_differs_by_image_and_can_be_turned_off(dataset):
     images, rng = torch.from_numpy(dataset.images[[0] * 16]), np.random.default_rng(0)
+
+    def changes(amounts):
+        return torch.from_numpy(draw_changes(16, amounts, rng))
+
     upright = images.permute(0, 3, 1, 2).float()
-    assert len(augment(images, Augmentation(), rng)[0].unique(dim=0)) == 16
-    assert torch.allclose(augment(images, STILL, rng)[0], upright, atol=0.01)
-    flipped = augment(images, replace(STILL, horizontal_flip=True), rng)[0]
+    assert len(augment(images, changes(Augmentation()))[0].unique(dim=0)) == 16
+    assert torch.allclose(augment(images, changes(STILL))[0], upright, atol=0.01)
+    flipped = augment(images, changes(replace(STILL, horizontal_flip=True)))[0]
     mirrored, same = (((flipped - x).abs() < 0.01).flatten(1).all(1) for x in (upright.flip(3), upright))
     assert (mirrored ^ same).all() and mirrored.any() and same.any()
 

@@ -31,6 +31,11 @@ def token(folder: Path) -> str:
     return uuid.UUID(file.read_text().strip()).hex
 
 
+def share_token(folder: Path, *common: str) -> None:
+    """Give each worker's folder the same token, and so the same runs."""
+    storage.write_bytes(folder / TOKEN, uuid.uuid5(uuid.NAMESPACE_OID, repr(common)).hex.encode())
+
+
 def is_complete(folder: Path) -> bool:
     return all((folder / name).exists() for name in (MANIFEST, _TABLES[0], _REPORT))
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 from lagrange_consistency.report.results import Results
 from lagrange_consistency.studies.tracking import backlog
@@ -18,11 +18,17 @@ ATTEMPTS = 3  # at the last pass
 class Tracker:
     """Logs a results folder while its study runs, and the results once the block ends without an error.
 
-    A failure to log raises nothing: `say` gets one line.
+    A failure to log raises nothing: `say` gets one line. Workers that log one study each wait their `turn`.
     """
 
-    def __init__(self, results: Results, log_images: bool, say: Callable[[str], None]) -> None:
-        self.results, self.log_images, self.say = results, log_images, say
+    def __init__(
+        self,
+        results: Results,
+        log_images: bool,
+        say: Callable[[str], None],
+        turn: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> None:
+        self.results, self.log_images, self.say, self.turn = results, log_images, say, turn
         self._experiment, self._status = experiment_name(), "RUNNING"
         self._store: Store | None = None
         self._failure: str | None = "no answer"  # None once the study is logged
@@ -76,7 +82,8 @@ class Tracker:
         store = self._store = self._store or Store()
         reminder = backlog.remember(store, self._experiment, self.results.folder, self.log_images)
         store.open()
-        log_folder(store, self._experiment, self.results, self.log_images, status)
+        with self.turn():
+            log_folder(store, self._experiment, self.results, self.log_images, status)
         if status == "FINISHED":
             self._failure = None
             with suppress(OSError):

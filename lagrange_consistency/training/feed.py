@@ -1,0 +1,62 @@
+"""From the image cache to each step's batch on the device."""
+
+import weakref
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lagrange_consistency.data.dataset import Dataset
+from lagrange_consistency.training import ranks
+from lagrange_consistency.training.augment import draw_changes
+from lagrange_consistency.training.batches import Batch, Sampler
+from lagrange_consistency.training.defaults import Plan
+from lagrange_consistency.training.device import seed_device, send, take
+
+ROOM = 0.5  # of a device's free memory, which leaves the rest to the training
+_COPIED_AT_ONCE = 2**26  # bytes
+_resident: dict[tuple[int, torch.device], Tensor] = {}
+
+
+class Feed:
+    """All of a step's randomness, dropout included, derives from the seed, the step and the rank."""
+
+    def __init__(self, dataset: Dataset, subgroups: np.ndarray, plan: Plan, seed: int) -> None:
+        self.masks, self.subgroups, self.plan, self.seed = dataset.masks, subgroups, plan, seed
+        self.device = torch.device(plan.device)
+        self.sampler = Sampler(dataset.cohort, plan.batch_size, plan.one_label)
+        self.images = on_device(dataset.images, self.device) if plan.images_on_device else dataset.images
+
+    def pieces(self, step: int) -> list[Batch]:
+        """This rank's pieces of a batch. Every rank draws the same batch, whatever their number."""
+        plan, rng = self.plan, np.random.default_rng((self.seed, step))
+        seed_device(self.device, int(rng.integers(2**63)) + ranks.own())
+        drawn = *self.sampler.draw(rng), draw_changes(plan.batch_size, plan.augmentation, rng)
+        # Every n-th image, so that each piece has its share of the labelled ones.
+        count = plan.ranks * plan.accumulate
+        return [
+            self._piece(*(part[first::count] for part in drawn))
+            for first in range(ranks.own(), count, plan.ranks)
+        ]
+
+    def _piece(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, changes: np.ndarray) -> Batch:
+        marked = np.zeros(len(rows), dtype=bool) if self.masks is None else self.masks.marked[rows]
+        parts = [labels, weights, self.subgroups[rows], marked, changes]
+        if self.masks is not None:
+            parts.append(self.masks[rows])
+        return Batch(take(self.images, rows, self.device), *(send(part, self.device) for part in parts))
+
+
+def on_device(images: np.ndarray, device: torch.device) -> np.ndarray | Tensor:
+    """A copy on the device if it fits there, which is made once and lasts as long as `images`."""
+    key = id(images), device
+    if key not in _resident:
+        if images.nbytes > ROOM * torch.cuda.mem_get_info(device)[0]:
+            return images
+        copy = torch.empty(images.shape, dtype=torch.uint8, device=device)
+        size = max(1, _COPIED_AT_ONCE // images[0].nbytes)
+        for start in range(0, len(images), size):
+            copy[start : start + size] = torch.from_numpy(np.array(images[start : start + size]))
+        _resident[key] = copy
+        weakref.finalize(images, _resident.pop, key)
+    return _resident[key]

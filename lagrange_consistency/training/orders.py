@@ -1,0 +1,61 @@
+"""Under `torchrun` the first rank runs the study and writes. The others train what it orders."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from lagrange_consistency.data.dataset import Dataset
+from lagrange_consistency.errors import InputError, TrainingError
+from lagrange_consistency.training import ranks
+from lagrange_consistency.training.defaults import Plan
+from lagrange_consistency.training.methods import Method
+from lagrange_consistency.training.trainer import Trainer
+from lagrange_consistency.training.validation import Judge
+
+Finish = tuple[list[dict[str, Tensor]], Tensor]
+
+
+@dataclass(frozen=True)
+class Order:
+    """Train from `state`, or from nothing, up to step `until`, or else to the end of the finish."""
+
+    fold: int | None
+    plan: Plan
+    seed: int
+    method: Method
+    state: dict[str, Any] | None
+    until: int | None
+
+    def carry_out(
+        self, dataset: Dataset, judge: Judge, on_step: Callable[[Trainer], None] = lambda trainer: None
+    ) -> tuple[Trainer, Finish | None]:
+        trainer = Trainer(dataset, judge, self.plan, self.seed, self.method)
+        if self.state:
+            trainer.load_state_dict(self.state)
+        trainer.run(self.plan.steps if self.until is None else self.until, on_step)
+        return trainer, trainer.finish() if self.until is None else None
+
+
+@contextmanager
+def leading(identity: str) -> Iterator[None]:
+    """For the first rank: the block in which it gives orders. The others end as it does."""
+    ranks.announce(identity)
+    try:
+        yield
+    except (InputError, TrainingError) as error:  # after any other they may be in mid-step, and not listen
+        ranks.announce(error)
+        raise
+    ranks.announce(None)
+
+
+def follow(identity: str, data_of: Callable[[Order], tuple[Dataset, Judge]]) -> None:
+    if ranks.announce() != identity:
+        raise InputError(f"rank {ranks.own()} has other images, labels or settings than rank 0")
+    while isinstance(message := ranks.announce(), Order):
+        with suppress(TrainingError):  # all ranks meet it at once, and the first decides what follows
+            message.carry_out(*data_of(message))
+    if message is not None:
+        raise message

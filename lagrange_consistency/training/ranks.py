@@ -1,0 +1,70 @@
+"""The processes that `torchrun` starts, one for each device. Without it there is only this one."""
+
+import atexit
+import os
+from collections.abc import Iterable
+from datetime import timedelta
+from functools import cache
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+def count() -> int:
+    return int(os.environ["WORLD_SIZE"]) if dist.is_available() and dist.is_torchelastic_launched() else 1
+
+
+def own() -> int:
+    return int(os.environ["RANK"]) if count() > 1 else 0
+
+
+def on_this_machine() -> tuple[int, int]:
+    """This rank's place among its machine's ranks, and their number."""
+    return (int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])) if count() > 1 else (0, 1)
+
+
+@cache
+def connect() -> Any:
+    """Returns a group for messages, on which a rank may wait for days with its device idle."""
+    if not dist.is_initialized():
+        # A machine with an empty image cache joins hours after one with a full cache.
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+        dist.init_process_group(backend, timeout=timedelta(hours=12))
+        atexit.register(dist.destroy_process_group)
+    return dist.new_group(backend="gloo", timeout=timedelta(days=30))
+
+
+def announce(message: Any = None) -> Any:
+    """The first rank's message, on every rank."""
+    box = [message]
+    if count() > 1:
+        dist.broadcast_object_list(box, 0, connect())
+    return box[0]
+
+
+def copy_from_first(tensors: Iterable[Tensor]) -> None:
+    if count() > 1:
+        connect()
+        for tensor in tensors:
+            dist.broadcast(tensor, 0)
+
+
+def share(size: int) -> slice:
+    """This rank's run of `size` items. Where they are fewer than the ranks, it repeats the last one."""
+    each = -(-size // count())
+    start = min(own() * each, size - 1)
+    return slice(start, start + each)
+
+
+def gather(part: Tensor, size: int) -> Tensor:
+    """[size, ...] on every rank, from each rank's values for its `share`."""
+    if count() == 1:
+        return part
+    connect()
+    padded = part.new_zeros(-(-size // count()), *part.shape[1:])
+    padded[: len(part)] = part
+    parts = [torch.empty_like(padded) for _ in range(count())]
+    dist.all_gather(parts, padded)
+    return torch.cat(parts)[:size]
