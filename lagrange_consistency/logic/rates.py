@@ -5,13 +5,13 @@ Every function takes class logits [B, C] and finding logits [B, K], and returns 
 
 from torch import Tensor
 
-from lagrange_consistency.logic.gather import contradicting, of_predicted, supporting
+from lagrange_consistency.logic.by_class import contradicting, supporting
 from lagrange_consistency.logic.rules import Rules
 
 
 def incompatible_count(classes: Tensor, findings: Tensor, rules: Rules) -> Tensor:
     """3.8: how many predicted findings contradict the predicted class."""
-    return of_predicted((contradicting(findings, rules) > 0).sum(dim=2), classes)
+    return contradicting(rules, findings).of_predicted(classes, findings)[0].sum(dim=1)
 
 
 def incompatible(classes: Tensor, findings: Tensor, rules: Rules) -> Tensor:
@@ -21,7 +21,8 @@ def incompatible(classes: Tensor, findings: Tensor, rules: Rules) -> Tensor:
 
 def insufficient(classes: Tensor, findings: Tensor, rules: Rules) -> Tensor:
     """3.13: the predicted class needs support, and no predicted finding gives it."""
-    return of_predicted(supporting(findings, rules).amax(dim=2) <= 0, classes)
+    support, needs_none = supporting(rules, findings).of_predicted(classes, findings)
+    return ~(support.any(dim=1) | needs_none)
 
 
 def inconsistent(classes: Tensor, findings: Tensor, rules: Rules) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lagrange_consistency.logic.gather import contradicting, indices, supporting
+from lagrange_consistency.logic.by_class import contradicting, supporting
 from lagrange_consistency.logic.rules import Rules
 
 
@@ -14,15 +14,13 @@ def repair(classes: Tensor, findings: Tensor, rules: Rules) -> tuple[Tensor, Ten
     Flipping a finding costs the magnitude of its logit. So each class pays for dropping the findings
     that contradict it and, if it lacks support, for adding the likeliest supporting one.
     """
-    best_support, position = supporting(findings, rules).max(dim=2)
-    cost = contradicting(findings, rules).relu().sum(dim=2) + (-best_support).relu()
+    against = contradicting(rules, findings)
+    best_support, column = supporting(rules, findings).largest(findings)
+    cost = against.total(findings.relu()) + (-best_support).relu()
     chosen = (classes - cost).argmax(dim=1)
 
-    against, support = indices(rules, findings.device)
-    added = support[chosen].gather(1, position.gather(1, chosen[:, None]))
-    present = pad(findings > 0, (0, 2))  # room for the two padding columns
-    present = present.scatter(1, against[chosen], False).scatter(1, added, True)
-    return chosen, present[:, :-2]
+    present = pad((findings > 0) & ~against.members[chosen], (0, 1))  # a class that needs no support adds K
+    return chosen, present.scatter(1, column.gather(1, chosen[:, None]), True)[:, :-1]
 
 
 def decide(classes: Tensor, findings: Tensor, rules: Rules, repaired: bool = False) -> tuple[Tensor, Tensor]:

@@ -42,6 +42,9 @@ class Rules:
             if both := sorted(set(support) & set(against)):
                 raise InputError(f"finding {both[0]!r} both supports and contradicts class {name!r}")
 
+    def __hash__(self) -> int:
+        return hash((self.classes, self.findings))  # each step looks its rules up, and these may be long
+
     @classmethod
     def from_names(
         cls,

@@ -1,5 +1,7 @@
 """Networks: a backbone gives features, and heads turn them into logits."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -8,7 +10,8 @@ from lagrange_consistency.data.dataset import Masks
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import Rules
 from lagrange_consistency.shortcuts.replacement import replace_region
-from lagrange_consistency.training.device import mixed_precision, send, take
+from lagrange_consistency.training.convolution import AsProducts
+from lagrange_consistency.training.device import has_bf16, mixed_precision, send, take
 
 
 class Heads(nn.Module):
@@ -61,7 +64,10 @@ class Network(nn.Module):
         return self.heads(self._encode(images, exact=False))
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        return self.of_normalised(self.normalise(pixels))
+        device = self.mean.device
+        quicker = device.type == "cpu" and has_bf16(device) and self.precision in ("auto", "bf16")
+        with AsProducts() if quicker else nullcontext():
+            return self.of_normalised(self.normalise(pixels))
 
     def features(self, pixels: Tensor, masks: Tensor | None = None, exact: bool = False) -> Tensor:
         """[B, D]. With masks [B, 1, S, S] it is [B, 2, D]: before and after replacing each region."""

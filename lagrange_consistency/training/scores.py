@@ -5,8 +5,15 @@ import numpy as np
 
 def recalls(predicted: np.ndarray, truth: np.ndarray, values: int) -> np.ndarray:
     """[values, ...]: the recall of each value along axis 0, or NaN where no label has it."""
-    hits = np.stack([((truth == value) & (predicted == value)).sum(axis=0) for value in range(values)])
-    counts = np.stack([(truth == value).sum(axis=0) for value in range(values)])
+    if truth.ndim == 1:  # of classes, which may be hundreds
+        known = truth >= 0
+        hits, counts = (
+            np.bincount(truth[rows], minlength=values) for rows in (known & (predicted == truth), known)
+        )
+    else:
+        labelled = [truth == value for value in range(values)]
+        counts = np.stack([own.sum(axis=0) for own in labelled])
+        hits = np.stack([(own & (predicted == value)).sum(axis=0) for value, own in enumerate(labelled)])
     return np.where(counts > 0, hits / counts.clip(1), np.nan)
 
 
