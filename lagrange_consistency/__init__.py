@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from lagrange_consistency import collector
+
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
@@ -42,4 +44,5 @@ __all__ = list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    with collector.paused():
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

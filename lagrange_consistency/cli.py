@@ -1,5 +1,7 @@
 """The `lagrange-consistency` command. Each subcommand imports what it needs only once it runs."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -203,6 +205,7 @@ def run(command: Callable[[], int]) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # spares the last collection, which takes half a second with torch loaded
     commands = (budget, tune, predict, evaluate, check, init, mimic, label)
     named: dict[str, Callable[..., int]] = {command.__name__: command for command in commands}
     about = "Train image classifiers whose class and findings agree, within a stated budget."

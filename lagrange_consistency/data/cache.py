@@ -23,6 +23,7 @@ from lagrange_consistency.errors import InputError
 
 FORMAT = 3  # changes whenever the layout or the decoding does
 CHUNK = 32
+STAMPED_AT_ONCE, SLOW_STAMP = 2000, 30e-6  # files, and seconds for each
 SAVE_SECONDS = 5
 KEEP_DAYS = 30
 
@@ -65,7 +66,7 @@ def cached_images(
     with FileLock(folder.with_suffix(".lock")):
         folder.mkdir(mode=0o700, exist_ok=True)
         os.utime(folder)
-        stamps = np.array([stamp(path, preprocessing.black, preprocessing.white) for path in paths])
+        stamps = _stamps(paths, preprocessing.black, preprocessing.white)
         index = _open(folder, shape)
         if len(rows := np.flatnonzero(index[:, 0] != stamps)):
             _prune(folder.parent)
@@ -77,6 +78,24 @@ def cached_images(
                 raise unreadable(problems, paths, places, source)
         pixels = np.memmap(folder / "pixels", np.uint8, "r", shape=shape)
         return Cached(pixels, index[:, 1].astype(np.uint64), index[:, 2:])
+
+
+def _stamps(paths: Sequence[Path], *settings: float) -> np.ndarray:
+    """Threads hide the waits of a cold or a network disk, and only slow down one that answers at once."""
+
+    def of(chunk: Sequence[Path]) -> list[int]:
+        return [stamp(path, *settings) for path in chunk]
+
+    chunks = [paths[start : start + STAMPED_AT_ONCE] for start in range(0, len(paths), STAMPED_AT_ONCE)]
+    found: list[int] = []
+    for done, chunk in enumerate(chunks, 1):
+        started = time.monotonic()
+        found += of(chunk)
+        if time.monotonic() - started > SLOW_STAMP * len(chunk):
+            with in_parallel(of, chunks[done:], waiting=True) as rest:
+                found += [each for part in rest for each in part]
+            break
+    return np.array(found)
 
 
 def _open(folder: Path, shape: tuple[int, ...]) -> np.ndarray:

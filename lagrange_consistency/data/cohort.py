@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from lagrange_consistency import collector
 from lagrange_consistency.data.dataset import SPLITS, Cohort
 from lagrange_consistency.data.labels import LEFT_OUT, read_classes, read_finding, read_split, unseen_values
 from lagrange_consistency.data.spelling import MISSING_WORDS, loose
@@ -16,6 +17,7 @@ from lagrange_consistency.data.task import Fractions, Task, read_task
 from lagrange_consistency.errors import InputError
 
 
+@collector.paused()
 def read_cohort(task_path: Path, require: Sequence[str] = SPLITS) -> Cohort:
     """Read a task file and its tables, but no image. The splits in `require` must have rows."""
     task = read_task(task_path)

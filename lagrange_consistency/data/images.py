@@ -87,12 +87,17 @@ IMAGES = Source("images", decode, render, "Check `image_folder`, or set `missing
 
 
 @contextmanager
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Iterator[Result]]:
-    """The results in order, from threads. Leaving the block drops the work that has not started."""
+def in_parallel(
+    work: Callable[[Item], Result], items: Iterable[Item], waiting: bool = False
+) -> Iterator[Iterator[Result]]:
+    """The results in order, from threads. Leaving the block drops the work that has not started.
+
+    `waiting`: the work is mostly waiting for a disk, so more threads than cores help.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL|pydicom")  # remarks on metadata, once for each file
-        pool = ThreadPoolExecutor(min(cores, 16))
+        pool = ThreadPoolExecutor(16 if waiting else min(cores, 16))
         try:
             yield pool.map(work, items)
         finally:

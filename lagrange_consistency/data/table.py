@@ -7,11 +7,13 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 import pandas as pd
 
+from lagrange_consistency import collector
 from lagrange_consistency.data.cells import HEADER_ROWS, read_cells
 from lagrange_consistency.data.spelling import loose
 from lagrange_consistency.errors import InputError, suggest
 
 
+@collector.paused()
 def read_table(path: Path, wanted: Sequence[str] = (), sheet: str = "") -> pd.DataFrame:
     """Stripped text under the header, without blank rows, indexed by places such as "a.csv row 7".
 

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lagrange_consistency import __version__, storage
+from lagrange_consistency import __version__, collector, storage
 from lagrange_consistency.data.dataset import SPLITS, Dataset
 from lagrange_consistency.report.results import FORMAT, Results
 from lagrange_consistency.settings import Recipe, Study
@@ -36,6 +36,7 @@ Score = Callable[[Ledger], None]  # the same calls in their own order, with the 
 class Run:
     """A study whose input has passed every check."""
 
+    @collector.paused()
     def __init__(self, study: Study, display: Display, folds: int | None = None) -> None:
         self.study, self.display = study, display
         self.datasets = load_splits(study, study.recipe, folds, display)

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import f1_score, roc_auc_score
 from torch import Tensor
 
 from lagrange_consistency.budget import bounds
@@ -94,6 +93,8 @@ def score(
 
 def _auc(probabilities: np.ndarray, classes: np.ndarray) -> float:
     """The mean of one class against the rest, over the labelled images."""
+    from sklearn.metrics import roc_auc_score
+
     probabilities, classes = probabilities[classes >= 0], classes[classes >= 0]
     if len(found := np.unique(classes)) < 2:
         return float("nan")
@@ -102,6 +103,8 @@ def _auc(probabilities: np.ndarray, classes: np.ndarray) -> float:
 
 def _f1(predicted: np.ndarray, classes: np.ndarray, count: int) -> float:
     """Of the second class if there are two, and else the mean over the classes that the labels hold."""
+    from sklearn.metrics import f1_score
+
     predicted, classes = predicted[classes >= 0], classes[classes >= 0]
     labels = [each for each in np.unique(classes) if count > 2 or each == 1]
     return float(f1_score(classes, predicted, labels=labels, average="macro")) if labels else float("nan")

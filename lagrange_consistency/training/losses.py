@@ -29,18 +29,18 @@ def of_features(heads: Heads, term: Weighted | None, batch: Batch) -> tuple[Tens
     return _total((classes[:, 0], findings[:, 0]), logit_change(*classes.unbind(dim=1)), term, batch)
 
 
-def classification_loss(classes: Tensor, findings: Tensor, batch: Batch) -> Tensor:
+def classification_loss(logits: tuple[Tensor, Tensor], labels: Tensor, weights: Tensor) -> Tensor:
     """3.20: class-weighted cross entropy over whichever labels each image has."""
-    of_class = cross_entropy(classes, batch.labels[:, 0], reduction="none") @ batch.weights[:, 0]
-    present, weights = batch.labels[:, 1:].float(), batch.weights[:, 1:]
-    of_findings = binary_cross_entropy_with_logits(findings, present, weights, reduction="sum")
+    (classes, findings), present = logits, labels[:, 1:].float()
+    of_class = cross_entropy(classes, labels[:, 0], reduction="none") @ weights[:, 0]
+    of_findings = binary_cross_entropy_with_logits(findings, present, weights[:, 1:], reduction="sum")
     return (of_class + of_findings) / len(classes)
 
 
 def _total(
     logits: tuple[Tensor, Tensor], explanation: Tensor | None, term: Weighted | None, batch: Batch
 ) -> tuple[Tensor, Tensor]:
-    loss = classification_loss(*logits, batch)
+    loss = classification_loss(logits, batch.labels, batch.weights)
     if term is None:
         return loss, loss
     added = term.loss(*logits, subgroups=batch.subgroups, marked=batch.marked, explanation=explanation)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lagrange_consistency.budget.budget import Budget
@@ -17,6 +18,7 @@ from lagrange_consistency.training.defaults import Plan
 from lagrange_consistency.training.methods import Method
 from lagrange_consistency.training.validation import Judge
 
+OPENING = 4096  # images at most
 EXPECTED_BREAKS = 8  # in a sample that is at its target
 
 
@@ -34,7 +36,12 @@ class Monitor:
             tightest = np.maximum(self.targets, self.budget.gauge.eps / 4).min()
             needed = np.inf if self.judge.parts or self.method.explains else EXPECTED_BREAKS / tightest
             size = max(size, round(min(needed, plan.steps * plan.batch_size / 64)))
-        return np.sort(np.random.default_rng(step).permutation(self.judge.rows)[:size])
+        return self._draw(step, size)
+
+    def opening(self, step: int) -> np.ndarray:
+        """The rows of a budget's first reading, which sets its targets. Those by class need every prediction."""
+        self.targets = []
+        return self.judge.rows if self.budget and self.judge.by_class else self._draw(step, OPENING)
 
     def read(
         self, step: int, loss: float, logits: Sequence[Tensor], rows: np.ndarray, steer: bool = True
@@ -58,6 +65,11 @@ class Monitor:
         rates, targets = self.budget.gauge.read(outputs, cohort.groups[rows])
         if len(rows) == len(self.judge.rows):
             self.targets = targets.tolist()
+        elif not self.targets:  # they depend on which images count, and not on any logit
+            every = self.judge.rows
+            blank = [torch.zeros(len(every), *part.shape[1:]) for part in logits]
+            found = self.budget.gauge.read(self.judge.outputs(blank, every), cohort.groups[every])
+            self.targets = found.targets.tolist()
         reading = Reading(rates, np.array(self.targets))
         self.budget.step(reading)
         measured = "surrogate" if self.method.name == "surrogate" else "rate"
@@ -69,6 +81,9 @@ class Monitor:
             named = zip(self.budget.gauge.names, values.tolist(), strict=True)
             entry |= {f"{kind}/{name}": value for name, value in named if not np.isnan(value)}
         return reading.excess <= 0
+
+    def _draw(self, step: int, size: int) -> np.ndarray:
+        return np.sort(np.random.default_rng(step).permutation(self.judge.rows)[:size])
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": list(self.history), "targets": self.targets}

@@ -70,7 +70,7 @@ class Trainer:
             started = time.perf_counter()
             if self.step == plan.warm_up_steps:
                 self._phase = None
-                self._read(self.judge.rows, steer=True)
+                self._read(self.monitor.opening(self.step), steer=True)
             if self.step == plan.branch_step:
                 self._branch()
             if not self.network.training:
@@ -134,11 +134,11 @@ class Trainer:
             self.term.load_state_dict(state["budget"])
 
     def _branch(self) -> None:
-        """Leave the stem's budget for this training's own, whose targets a reading of all rows sets."""
+        """Leave the stem's budget for this training's own."""
         stem = self.method.stem
         if stem and stem != self.method.limits and isinstance(self.term, Budget):
             self.term.adopt(self.judge.gauge(stem).eps)
-            self._read(self.judge.rows, steer=True)
+            self._read(self.monitor.opening(self.step), steer=True)
 
     def _begin_phase(self) -> Step:
         warm = self.step >= self.plan.warm_up_steps

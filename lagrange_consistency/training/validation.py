@@ -40,7 +40,7 @@ class Judge:
         by_column: Sequence[str] = (),
     ) -> None:
         cohort = self.cohort = dataset.cohort
-        self.confidence = confidence
+        self.confidence, self.by_class = confidence, by_class
         self.marked = None if dataset.masks is None else dataset.masks.marked
         self.columns, self.subgroups = subgroups(cohort, by_column)
         self.parts = [

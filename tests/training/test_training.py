@@ -60,6 +60,17 @@ def test_a_shared_warm_up_changes_nothing(dataset):
     assert not same_weights(alone, warm)
 
 
+@pytest.mark.parametrize("parts", [{}, {"by_column": ["view"]}, {"by_class": True}])
+def test_targets_are_those_of_the_whole_split_even_if_a_sample_is_read(dataset, parts, monkeypatch):
+    plan, targets = make_plan(Recipe(steps=40, batch_size=16, device="cpu"), dataset), []
+    for most in (200, 50):
+        monkeypatch.setattr("lagrange_consistency.training.monitor.OPENING", most)
+        run = Trainer(dataset, Judge(dataset, **parts), plan, 0, LAGRANGIAN)
+        run.run(21)
+        targets.append(run.monitor.targets)
+    assert targets[0] == targets[1] != []
+
+
 def test_validation_labels_enter_no_gradient(dataset):
     cohort = dataset.cohort
     findings = np.where(cohort.split[:, None] == "val", 1 - cohort.findings, cohort.findings)

@@ -1,0 +1,1 @@
+"""How fast is it, beside what one would write oneself? `python -m experiments.speed` prints the tables."""

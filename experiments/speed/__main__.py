@@ -1,0 +1,50 @@
+import os
+import platform
+import tempfile
+from pathlib import Path
+from typing import Literal, get_args
+
+import pandas as pd
+import torch
+import tyro
+
+from experiments.defaults import markdown
+from experiments.speed import scale, sooner, throughput, uses
+from experiments.speed.timing import Bench
+from lagrange_consistency.data.phantom import phantom_task
+from lagrange_consistency.training.device import choose_device, has_bf16
+
+Part = Literal["throughput", "sooner", "frontier", "scale", "uses"]
+PARTS = throughput.measure, sooner.against_searches, sooner.frontier, scale.measure, uses.measure
+
+
+def main(
+    parts: tuple[Part, ...] = ("throughput", "sooner", "frontier"),
+    data: Path | None = None,
+    device: str | None = None,
+    rounds: int = 3,
+    grid: bool = True,
+    scratch: Path | None = None,
+) -> None:
+    """Time each contestant in a process of its own. Leave the machine idle meanwhile.
+
+    Args:
+        parts: The tables to make. `scale` and `uses` need Linux, and `scale` 16 GB of disk.
+        data: The task file of the first three. Default: the synthetic phantom.
+        device: `cpu` or `cuda`.
+        rounds: Timings of each, taken in turn. Medians are shown.
+        grid: Run the thesis's grid, once. It takes most of the time.
+        scratch: Where to put the files that are made and removed. Default: the system's temporary folder.
+    """
+    chosen = choose_device(device)
+    name = torch.cuda.get_device_name(chosen) if chosen.type == "cuda" else platform.machine()
+    precision = "bf16" if has_bf16(chosen) else "no bf16"
+    print(f"{name}, {precision}, {os.cpu_count()} cores, torch {torch.__version__}\n")
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        bench = Bench((data or phantom_task()).absolute(), str(chosen), rounds, grid, Path(folder).absolute())
+        for part in parts:
+            print(markdown(pd.DataFrame(PARTS[get_args(Part).index(part)](bench))), flush=True)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,104 @@
+"""Images a second of an untrained ResNet-18 with batches of 32."""
+
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from experiments.speed import plain
+from experiments.speed.timing import Bench, Table, apart
+from lagrange_consistency import Limits, Recipe
+from lagrange_consistency.data.cohort import read_cohort
+from lagrange_consistency.data.dataset import Dataset
+from lagrange_consistency.data.loading import load_dataset
+from lagrange_consistency.training.defaults import Plan, make_plan
+from lagrange_consistency.training.device import mixed_precision, prepare_for_training
+from lagrange_consistency.training.methods import Method
+from lagrange_consistency.training.trainer import READINGS, Trainer
+from lagrange_consistency.training.validation import Judge
+
+BATCH, STEPS = 32, 800
+GPU_OPTIONS = {"cuda_graph": True, "images_on_device": True}
+
+
+def measure(bench: Bench) -> Table:
+    contestants: dict[str, tuple[Any, ...]] = {
+        "plain": (_plain, {}),
+        "bare step": (_bare, {}),
+        "ours": (_ours, {}),
+    }
+    if bench.device != "cpu":
+        contestants["ours with both GPU options"] = _ours, GPU_OPTIONS
+    table = []
+    for size in (224, 64):
+        rounds = [
+            [apart(_speed, *each, bench.task, size, bench.device) for each in contestants.values()]
+            for _ in range(bench.rounds)
+        ]
+        speeds = dict(zip(contestants, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+        row = {"images a second": f"{size} px"} | {name: f"{speed:.0f}" for name, speed in speeds.items()}
+        for name in list(speeds)[2:]:
+            row[f"{name} / plain"] = f"{speeds[name] / speeds['plain']:.2f}"
+            row[f"{name} / bare"] = f"{speeds[name] / speeds['bare step']:.0%}"
+        table.append(row)
+    return table
+
+
+def _speed(build: Any, options: dict[str, Any], task: Path, size: int, device: str) -> float:
+    dataset = load_dataset(read_cohort(task), size, size)
+    recipe = Recipe(
+        backbone="resnet18",
+        pretrained=False,
+        steps=STEPS,
+        batch_size=BATCH,
+        warm_up=0,
+        device=device,
+        **options,
+    )
+    run = build(dataset, make_plan(recipe, dataset))
+    wait = torch.cuda.synchronize if device != "cpu" else lambda: None
+    # Whole intervals between two readings, so that ours pays for as many as a run does.
+    steps = STEPS // READINGS * (20 if device != "cpu" else 1 if size > 96 else 4)
+    run(6 if device == "cpu" else 60)
+    wait()
+    started = time.perf_counter()
+    run(steps)
+    wait()
+    return steps * BATCH / (time.perf_counter() - started)
+
+
+def _plain(dataset: Dataset, plan: Plan) -> plain.Steps:
+    cohort, shape, rows = dataset.cohort, dataset.preprocessing, dataset.cohort.rows("train")
+    files = plain.Files([cohort.paths[row] for row in rows], shape, plan.augmentation)
+    labels = np.column_stack([cohort.classes[rows], cohort.findings[rows]])
+    return plain.with_cooper(
+        files, labels, plain.Problem(shape.channels, cohort.rules, torch.device(plan.device)), BATCH
+    )
+
+
+def _bare(dataset: Dataset, plan: Plan) -> plain.Steps:
+    """PyTorch's own step with every usual setting for speed, on one batch: no data, rules or validation."""
+    device, shape = torch.device(plan.device), dataset.preprocessing
+    prepare_for_training(device)
+    model = plain.resnet18(shape.channels, dataset.cohort.rules).to(device)
+    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    images = torch.randn(BATCH, shape.size, shape.size, shape.channels, device=device).permute(0, 3, 1, 2)
+
+    def run(steps: int) -> None:
+        for _ in range(steps):
+            optimizer.zero_grad()
+            with mixed_precision(device):
+                logits = model(images)
+            logits.float().square().mean().backward()
+            optimizer.step()
+
+    return run
+
+
+def _ours(dataset: Dataset, plan: Plan) -> plain.Steps:
+    trainer = Trainer(dataset, Judge(dataset), plan, 0, Method("lagrangian", limits=Limits.of(plain.EPS)))
+    return lambda steps: trainer.run(trainer.step + steps)

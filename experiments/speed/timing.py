@@ -1,0 +1,77 @@
+"""Running a contestant in a fresh process, so that none inherits another's imports, caches or allocator."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from lagrange_consistency import Results
+
+Result = TypeVar("Result")
+Table = list[dict[str, str]]
+COMMAND = "import sys; from lagrange_consistency.cli import main; sys.exit(main())"
+
+
+class Timed(NamedTuple):
+    seconds: float
+    home: Path  # where it ran
+    started: float  # by the clock of files
+    output: str
+    gigabytes: float  # the most memory of its own that it held; 0 off Linux
+
+    @property
+    def results(self) -> Results:
+        return Results(self.home / "out")
+
+
+@dataclass(frozen=True)
+class Bench:
+    task: Path
+    device: str
+    rounds: int
+    grid: bool
+    scratch: Path
+
+    def python(self, code: str, *arguments: object, home: Path | None = None) -> Timed:
+        """`home` holds the image cache and the MLflow store. By default it is new, so both start empty."""
+        home = home or Path(tempfile.mkdtemp(dir=self.scratch))
+        own = {
+            "LAGRANGE_CONSISTENCY_CACHE": str(home / "cache"),
+            "MLFLOW_TRACKING_URI": f"sqlite:///{home / 'mlflow.db'}",
+            "PYTHONPATH": str(Path(__file__).parents[2]),
+        }
+        command, log, most = [sys.executable, "-c", code, *map(str, arguments)], home / "log", 0.0
+        started = time.time()
+        with log.open("w") as file:
+            process = subprocess.Popen(command, cwd=home, env=os.environ | own, stdout=file, stderr=file)
+        while process.poll() is None:
+            most = max(most, _own_gigabytes(process.pid))
+            time.sleep(0.05)
+        if process.returncode not in (0, 3):  # a budget that is missed on test still has a time
+            raise RuntimeError(log.read_text())
+        return Timed(time.time() - started, home, started, log.read_text(), most)
+
+    def budget(self, *options: object) -> Timed:
+        """The command, from files to its report and its MLflow runs."""
+        common = "budget", "--data", self.task, "--device", self.device, "--out", "out"
+        return self.python(COMMAND, *common, *options)
+
+
+def apart(function: Callable[..., Result], *arguments: Any) -> Result:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _own_gigabytes(pid: int) -> float:
+    """Without mapped files, whose pages the system can drop at any time."""
+    try:
+        return int(Path(f"/proc/{pid}/status").read_text().split("RssAnon:")[1].split()[0]) * 1024 / 1e9
+    except (OSError, IndexError):
+        return 0.0
