@@ -159,6 +159,10 @@ class Study:
         self.budgets()
         check_confidence(self.confidence)
         _check_at_least(self, seeds=0, worker_timeout=3)
+        if self.storage and ":" in (self.recipe.device or ""):
+            raise InputError(
+                "workers must give the same --device; choose each one's GPU with CUDA_VISIBLE_DEVICES"
+            )
 
     def budgets(self) -> list[Limits]:
         own = (self.eps_incompatible, self.eps_insufficient, self.eps_total, self.eps_shortcut)

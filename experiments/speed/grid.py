@@ -32,7 +32,7 @@ WEIGHTS = (0.1, 0.3, 1, 3, 10)  # the thesis's own, 0 to 8 in steps of 2, are to
 
 def search(task: Path, device: str) -> dict[str, float]:
     """The test scores of the most accurate model within its targets, or else the nearest."""
-    recipe = Recipe(device=device)
+    recipe = Recipe(device=device, pretrained=False)
     dataset = load_dataset(read_cohort(task), *image_sizes(recipe))  # for the plan alone
     plan, judge = make_plan(recipe, dataset), Judge(dataset)
     gauge, tested = judge.gauge(Limits.of(EPS)), dataset.cohort.rows("test")

@@ -47,6 +47,7 @@ class Bench:
             "MLFLOW_TRACKING_URI": f"sqlite:///{home / 'mlflow.db'}",
             "PYTHONPATH": str(Path(__file__).parents[2]),
         }
+        own |= {"CUDA_VISIBLE_DEVICES": ""} if self.device == "cpu" else {}
         command, log, most = [sys.executable, "-c", code, *map(str, arguments)], home / "log", 0.0
         started = time.time()
         with log.open("w") as file:
@@ -60,13 +61,19 @@ class Bench:
 
     def budget(self, *options: object) -> Timed:
         """The command, from files to its report and its MLflow runs."""
-        common = "budget", "--data", self.task, "--device", self.device, "--out", "out"
+        common = "budget", "--data", self.task, "--device", self.device, "--no-pretrained", "--out", "out"
         return self.python(COMMAND, *common, *options)
 
 
 def apart(function: Callable[..., Result], *arguments: Any) -> Result:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+        return pool.submit(_as_a_script, function, *arguments).result()
+
+
+def _as_a_script(function: Callable[..., Result], *arguments: Any) -> Result:
+    """A `DataLoader` starts its workers in the platform's usual way, and not as this process was started."""
+    multiprocessing.set_start_method(None, force=True)
+    return function(*arguments)
 
 
 def _own_gigabytes(pid: int) -> float:

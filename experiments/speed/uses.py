@@ -1,4 +1,4 @@
-"""Each command and its Python form, on a small and a large synthetic input, with default settings."""
+"""Each command and its Python form, on a small and a large synthetic input, with a CPU's default network."""
 
 import shutil
 
@@ -37,13 +37,16 @@ USES = {  # in an order in which each finds what it needs; `check` fills the cac
     "`init`": ("init {data}/task/labels.csv --out draft.yaml", None),
     "`check`": ("check {task}", None),
     "`budget --methods lagrangian`": (
-        "budget --data {task} --methods lagrangian --image-size 48 --out out",
-        "compare(Comparison(task, methods=('lagrangian',), recipe=Recipe(image_size=48)))",
+        "budget --data {task} --methods lagrangian --image-size 48 --backbone small --out out",
+        "compare(Comparison(task, methods=('lagrangian',), recipe=Recipe(image_size=48, backbone='small')))",
     ),
-    "The same again, finished": ("budget --data {task} --methods lagrangian --image-size 48 --out out", None),
+    "The same again, finished": (
+        "budget --data {task} --methods lagrangian --image-size 48 --backbone small --out out",
+        None,
+    ),
     "`tune --trials 2`": (
-        "tune --data {task} --trials 2 --image-size 48",
-        "tune(Tuning(task, trials=2, recipe=Recipe(image_size=48), out=Path('tuned')))",
+        "tune --data {task} --trials 2 --image-size 48 --backbone small",
+        "tune(Tuning(task, trials=2, recipe=Recipe(image_size=48, backbone='small'), out=Path('tuned')))",
     ),
     "`predict`": (
         f"predict {MODEL[1:-1]} {{data}}/jpg --out predicted.csv",

@@ -18,12 +18,13 @@ from filelock import FileLock, Timeout
 
 from lagrange_consistency import storage
 from lagrange_consistency.data.dataset import Preprocessing
-from lagrange_consistency.data.images import IMAGES, Source, in_parallel, unreadable
+from lagrange_consistency.data.images import IMAGES, Source, unreadable
+from lagrange_consistency.data.parallel import QUICK_FILE, in_parallel
 from lagrange_consistency.errors import InputError
 
 FORMAT = 3  # changes whenever the layout or the decoding does
 CHUNK = 32
-STAMPED_AT_ONCE, SLOW_STAMP = 2000, 30e-6  # files, and seconds for each
+STAMPED, QUICK_STAMP = 500, 3e-5  # files at once, and the seconds for each on a disk that needs no threads
 SAVE_SECONDS = 5
 KEEP_DAYS = 30
 
@@ -81,21 +82,11 @@ def cached_images(
 
 
 def _stamps(paths: Sequence[Path], *settings: float) -> np.ndarray:
-    """Threads hide the waits of a cold or a network disk, and only slow down one that answers at once."""
+    def of(start: int) -> list[int]:
+        return [stamp(path, *settings) for path in paths[start : start + STAMPED]]
 
-    def of(chunk: Sequence[Path]) -> list[int]:
-        return [stamp(path, *settings) for path in chunk]
-
-    chunks = [paths[start : start + STAMPED_AT_ONCE] for start in range(0, len(paths), STAMPED_AT_ONCE)]
-    found: list[int] = []
-    for done, chunk in enumerate(chunks, 1):
-        started = time.monotonic()
-        found += of(chunk)
-        if time.monotonic() - started > SLOW_STAMP * len(chunk):
-            with in_parallel(of, chunks[done:], waiting=True) as rest:
-                found += [each for part in rest for each in part]
-            break
-    return np.array(found)
+    with in_parallel(of, range(0, len(paths), STAMPED), STAMPED * QUICK_STAMP, waiting=True) as results:
+        return np.array([each for part in results for each in part])
 
 
 def _open(folder: Path, shape: tuple[int, ...]) -> np.ndarray:
@@ -154,7 +145,7 @@ def _fill(
     chunks = [rows[start : start + CHUNK].tolist() for start in range(0, len(rows), CHUNK)]
     done, saved = len(paths) - len(rows), time.monotonic()
     try:
-        with in_parallel(write, chunks) as results:
+        with in_parallel(write, chunks, CHUNK * QUICK_FILE) as results:
             for chunk, entries in zip(chunks, results, strict=True):
                 for row, entry in entries.items():
                     index[row] = entry

@@ -1,27 +1,21 @@
 """From image files to the square uint8 arrays that a model sees."""
 
-import os
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image
 
 from lagrange_consistency.data.dataset import Preprocessing
 from lagrange_consistency.data.decoding import Picture, decode, to_bytes
+from lagrange_consistency.data.parallel import in_parallel
 from lagrange_consistency.data.search import find_images
 from lagrange_consistency.errors import InputError
 
 __all__ = ["find_images", "read_images"]
 
 LISTED = 20  # a message names up to this many unreadable files; of more, only the first few
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def read_images(paths: Sequence[Path], preprocessing: Preprocessing) -> np.ndarray:
@@ -84,24 +78,6 @@ class Source:
 
 
 IMAGES = Source("images", decode, render, "Check `image_folder`, or set `missing_images: leave_out`")
-
-
-@contextmanager
-def in_parallel(
-    work: Callable[[Item], Result], items: Iterable[Item], waiting: bool = False
-) -> Iterator[Iterator[Result]]:
-    """The results in order, from threads. Leaving the block drops the work that has not started.
-
-    `waiting`: the work is mostly waiting for a disk, so more threads than cores help.
-    """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="PIL|pydicom")  # remarks on metadata, once for each file
-        pool = ThreadPoolExecutor(16 if waiting else min(cores, 16))
-        try:
-            yield pool.map(work, items)
-        finally:
-            pool.shutdown(cancel_futures=True)
 
 
 def unreadable(

@@ -13,8 +13,9 @@ from lagrange_consistency import storage
 from lagrange_consistency.data.cache import FORMAT, cache_root, cached_images, stamp
 from lagrange_consistency.data.dataset import Cohort, Dataset, Masks, Preprocessing
 from lagrange_consistency.data.decoding import decode
-from lagrange_consistency.data.images import in_parallel, levels
+from lagrange_consistency.data.images import levels
 from lagrange_consistency.data.masks import load_masks
+from lagrange_consistency.data.parallel import in_parallel
 from lagrange_consistency.errors import InputError
 
 MIN_SIZE, MAX_SIZE = 16, 4096

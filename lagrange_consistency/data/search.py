@@ -1,10 +1,12 @@
 """The images that a user means by files, folders and tables."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
+from lagrange_consistency import collector
 from lagrange_consistency.data.cells import SUFFIXES as TABLE_SUFFIXES
 from lagrange_consistency.data.decoding import DICOM_SUFFIXES, is_dicom
 from lagrange_consistency.data.spelling import loose
@@ -14,6 +16,7 @@ from lagrange_consistency.errors import InputError, suggest
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", *DICOM_SUFFIXES)
 
 
+@collector.paused()
 def find_images(inputs: Sequence[Path], column: str | None = None) -> tuple[list[str], list[Path]]:
     """Names and paths. A name is the table's cell, or else the path as the user would type it."""
     names: list[str] = []
@@ -30,7 +33,7 @@ def find_images(inputs: Sequence[Path], column: str | None = None) -> tuple[list
             paths += map(Path, image_paths(table[chosen], source.absolute().parent))
             continue
         try:
-            found = _walk(source, frozenset()) if source.is_dir() else [source]
+            found = _walk(str(source), frozenset(), os.path.realpath(source)) if source.is_dir() else [source]
         except OSError as error:
             raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
         if not found:
@@ -50,16 +53,17 @@ def file_columns(table: pd.DataFrame) -> list[str]:
     return [name for name in table if table[name].str.lower().str.endswith(IMAGE_SUFFIXES).mean() > 0.5]
 
 
-def _walk(folder: Path, above: frozenset[Path]) -> list[Path]:
-    """Links to folders are followed, unless they lead back up."""
-    if (real := folder.resolve()) in above:
+def _walk(folder: str, above: frozenset[str], real: str) -> list[Path]:
+    """Links to folders are followed, unless they lead back up. `real` is the folder's path without links."""
+    if real in above:
         return []
     found = []
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name in ("DICOMDIR", "__MACOSX"):
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.startswith(".") or entry.name in ("DICOMDIR", "__MACOSX"):
             continue
-        if path.is_dir():
-            found += _walk(path, above | {real})
-        elif path.suffix.lower() in IMAGE_SUFFIXES or (path.is_file() and is_dicom(path)):
-            found.append(path)
+        if entry.is_dir():
+            own = os.path.realpath(entry) if entry.is_symlink() else real.rstrip(os.sep) + os.sep + entry.name
+            found += _walk(entry.path, above | {real}, own)
+        elif entry.name.lower().endswith(IMAGE_SUFFIXES) or (entry.is_file() and is_dicom(Path(entry))):
+            found.append(Path(entry))
     return found

@@ -49,7 +49,7 @@ def _check_same(old: dict[str, Any], new: dict[str, Any], folder: Path) -> None:
     storage.check_format(old.get("format"), FORMAT, folder / MANIFEST)
     if old["identity"] != new["identity"]:
         changed = [key for key, value in new["settings"].items() if old["settings"].get(key) != value]
-        cause = "another release, device or task file"
+        cause = "another release, device, number of ranks, task file or file of weights"
         if old["fingerprint"] != new["fingerprint"] or changed:
             cause = (
                 f"another --{changed[0].replace('_', '-')}" if changed else "other images, labels or rules"

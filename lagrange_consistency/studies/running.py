@@ -97,7 +97,8 @@ class Run:
         with orders.leading(identity), ExitStack() as stack:
             for line in [self._headline(), *self.manifest["notes"]]:
                 self.display.say(line)
-            crew = self._join(self.study.storage, stack) if self.study.storage else None
+            url = self.study.storage
+            crew = self._join(url, stack) if url and not results.finished else None
             if not crew:
                 stack.enter_context(self._claim())
             turn = partial(crew.turns.turn, "log") if crew else nullcontext
@@ -105,7 +106,7 @@ class Run:
                 Tracker(results, self.study.log_images, self.display.say, turn)
             )
             self.display.expect(trainings)
-            if crew and not results.finished:
+            if crew:
                 until_done(train)
             with self._claim() if crew else nullcontext():
                 self._conclude(results, score)
@@ -171,7 +172,8 @@ class Run:
             "budgets": [asdict(limits) for limits in study.budgets()],
             "trainings": "trainings",
         }
-        resumable = manifest | {"settings": settings | {"trials": None}}
+        free = dict.fromkeys(["trials", "backbone_weights"])
+        resumable = manifest | {"settings": settings | free, "plan": self.plan.identity()}
         manifest["identity"] = storage.digest(resumable, first.cohort.names, self.judges[0].subgroups)
         manifest |= {"task": first.cohort.name, "notes": notes_on(self.judges, study.budgets())}
         return json.loads(json.dumps(manifest, default=str))

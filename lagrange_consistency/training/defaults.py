@@ -1,7 +1,8 @@
 """Filling in a recipe so that it suits the preset, the data and the device."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from lagrange_consistency.data.dataset import Augmentation, Dataset
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.settings import LARGE_SIZE, SMALL_SIZE, Recipe
 from lagrange_consistency.training import ranks
-from lagrange_consistency.training.backbones import BUILT_IN, SMALL
+from lagrange_consistency.training.backbones import BUILT_IN, SMALL, weights_digest
 from lagrange_consistency.training.device import choose_device
 from lagrange_consistency.training.symmetry import settle_symmetries
 
@@ -40,6 +41,12 @@ class Plan:
     precision: str
     cuda_graph: bool
     images_on_device: bool
+
+    def identity(self) -> dict[str, Any]:
+        """Its fields, with the content of a file of weights in place of its path."""
+        return asdict(self) | {
+            "backbone_weights": self.backbone_weights and weights_digest(self.backbone_weights)
+        }
 
     @property
     def branch_step(self) -> int:

@@ -39,7 +39,7 @@ class Monitor:
         return self._draw(step, size)
 
     def opening(self, step: int) -> np.ndarray:
-        """The rows of a budget's first reading, which sets its targets. Those by class need every prediction."""
+        """The rows of a budget's first reading. It sets the targets, and those by class need every row."""
         self.targets = []
         return self.judge.rows if self.budget and self.judge.by_class else self._draw(step, OPENING)
 

@@ -16,6 +16,7 @@ from lagrange_consistency.training.trainer import Trainer
 from lagrange_consistency.training.validation import Judge
 
 Finish = tuple[list[dict[str, Tensor]], Tensor]
+_ON_EVERY_RANK = InputError, TrainingError  # within an order, all ranks meet these at the same step
 
 
 @dataclass(frozen=True)
@@ -42,20 +43,28 @@ class Order:
 @contextmanager
 def leading(identity: str) -> Iterator[None]:
     """For the first rank: the block in which it gives orders. The others end as it does."""
+    ranks.close_at_exit(False)
     ranks.announce(identity)
     try:
         yield
-    except (InputError, TrainingError) as error:  # after any other they may be in mid-step, and not listen
-        ranks.announce(error)
+    except _ON_EVERY_RANK as error:  # after any other they may be in mid-step, and not listen
+        _end(error)
         raise
-    ranks.announce(None)
+    _end(None)
 
 
 def follow(identity: str, data_of: Callable[[Order], tuple[Dataset, Judge]]) -> None:
+    ranks.close_at_exit(False)
     if ranks.announce() != identity:
         raise InputError(f"rank {ranks.own()} has other images, labels or settings than rank 0")
     while isinstance(message := ranks.announce(), Order):
-        with suppress(TrainingError):  # all ranks meet it at once, and the first decides what follows
+        with suppress(*_ON_EVERY_RANK):  # the first rank decides what follows
             message.carry_out(*data_of(message))
+    ranks.close_at_exit(True)
     if message is not None:
         raise message
+
+
+def _end(error: Exception | None) -> None:
+    ranks.announce(error)
+    ranks.close_at_exit(True)

@@ -32,8 +32,19 @@ def connect() -> Any:
         # A machine with an empty image cache joins hours after one with a full cache.
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         dist.init_process_group(backend, timeout=timedelta(hours=12))
-        atexit.register(dist.destroy_process_group)
     return dist.new_group(backend="gloo", timeout=timedelta(days=30))
+
+
+def close_at_exit(in_step: bool) -> None:
+    """Closing waits for the other ranks. So one that fails alone just exits, and torchrun stops the rest."""
+    atexit.unregister(_close)
+    if in_step and count() > 1:
+        atexit.register(_close)
+
+
+def _close() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def announce(message: Any = None) -> Any:

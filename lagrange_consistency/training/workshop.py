@@ -1,7 +1,9 @@
 """Trainings on disk: each is run once, goes on from its last checkpoint, and shares its start."""
 
+import math
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,9 +15,9 @@ from lagrange_consistency import __version__, storage
 from lagrange_consistency.budget.gauge import Gauge
 from lagrange_consistency.data.dataset import Dataset
 from lagrange_consistency.training import checkpoints, ranks
-from lagrange_consistency.training.backbones import build_backbone, weights_digest
+from lagrange_consistency.training.backbones import build_backbone
 from lagrange_consistency.training.defaults import Plan
-from lagrange_consistency.training.exchange import Exchange
+from lagrange_consistency.training.exchange import Busy, Exchange
 from lagrange_consistency.training.methods import Method
 from lagrange_consistency.training.models import Heads, Network
 from lagrange_consistency.training.orders import Order
@@ -70,8 +72,7 @@ class Workshop:
             __version__,
             dataset.fingerprint(),
             asdict(dataset.preprocessing),
-            asdict(plan),
-            plan.backbone_weights and weights_digest(plan.backbone_weights),
+            plan.identity(),
             gauged,
             fold,
         )
@@ -142,15 +143,17 @@ class Workshop:
         """Train from the state in `start`, or from this job's own checkpoint, and write `files`."""
         checkpoint = files[-1].with_suffix(".checkpoint.pt")
         with self.exchange.claim(files, checkpoint) as share_checkpoint:
-            due = time.monotonic() + CHECKPOINT_SECONDS
+            due, quickest = time.monotonic() + CHECKPOINT_SECONDS, math.inf
 
             def on_step(trainer: Trainer) -> None:
-                nonlocal due
+                nonlocal due, quickest
                 if (started := time.monotonic()) >= due and trainer.loss.isfinite():
                     checkpoints.save(checkpoint, trainer.state_dict())
-                    share_checkpoint()
-                    now = time.monotonic()
-                    due = now + max(CHECKPOINT_SECONDS, CHECKPOINT_SPACING * (now - started))
+                    # Other ranks cannot be stopped in mid-order, so with them a lost job runs to its end.
+                    with suppress(Busy) if self.plan.ranks > 1 else nullcontext():
+                        share_checkpoint()
+                    quickest = min(quickest, time.monotonic() - started)
+                    due = time.monotonic() + max(CHECKPOINT_SECONDS, CHECKPOINT_SPACING * quickest)
                 self.observer.on_step(f"{shown}, seed {seed}", trainer.step, self.plan.steps)
 
             source = checkpoint if checkpoint.exists() else start

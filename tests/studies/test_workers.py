@@ -211,7 +211,9 @@ def test_a_training_that_diverges_is_not_repeated_and_an_interrupted_one_is_free
 
 
 @pytest.mark.usefixtures("no_reporting")
-def test_workers_in_one_folder_tune_as_one_worker_would(small_phantom, tmp_path, quiet, monkeypatch):
+def test_waiting_for_other_workers_changes_no_trial_of_a_tuning_study(
+    small_phantom, tmp_path, quiet, monkeypatch
+):
     recipe = Recipe(steps=8, image_size=16, batch_size=8, device="cpu", finish=False)
     alone = Tuning(small_phantom, (0.5,), trials=8, parallel=2, recipe=recipe, out=tmp_path / "alone")
     fetch, refused = Crew.fetch, set()
@@ -227,6 +229,7 @@ def test_workers_in_one_folder_tune_as_one_worker_would(small_phantom, tmp_path,
     monkeypatch.setattr("lagrange_consistency.studies.workers.board.pause", lambda: None)
     shared = replace(alone, storage=f"sqlite:///{tmp_path}/optuna.db", out=tmp_path / "shared")
     fewer, more = tune(replace(shared, trials=3), quiet), tune(shared, quiet)
+    assert tune(replace(shared, storage="no longer there"), quiet).rows.equals(more.rows)
     assert more.trials[:3].equals(fewer.trials)
     assert more.trials.drop(columns="seconds").equals(tune(alone, quiet).trials.drop(columns="seconds"))
 
@@ -238,6 +241,7 @@ def test_wrong_addresses_are_named_without_their_password(tmp_path, monkeypatch)
         for url, message in {
             f"postgresql+psycopg://me:secret@127.0.0.1:{unused.getsockname()[1]}/db": "no connection",
             "mysql+mariadbconnector://me:secret@127.0.0.1/db": "needs a database driver",
+            "postgresql+psycopg://me:p@secret@127.0.0.1/db": "as %40",
             "me:secret": "cannot open the database",
         }.items():
             with pytest.raises(InputError, match=message) as raised:

@@ -47,7 +47,8 @@ def log_folder(store: Store, experiment: str, results: Results, log_images: bool
     with store.watch(lambda: lock.acquire(timeout=5)):
         mirror = Mirror(store, experiment, token(results.folder))
         mirror.put(entries.study_entry(results))
-        if status != "FINISHED" and not results.finished:
+        # Another worker may have finished it already.
+        if status != "FINISHED" and not results.finished and mirror.runs[STUDY].info.status != "FINISHED":
             mirror.mark(status)
         records = results.trainings()
         if results.finished:  # a tuning study shares its trainings with longer ones

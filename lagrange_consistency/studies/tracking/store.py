@@ -59,7 +59,7 @@ def is_local(uri: str) -> bool:
 def cause(error: BaseException) -> str:
     """Why a call failed, in a few words."""
     text = without_secrets(" ".join(str(error).split()))
-    if re.search("ConnectionError|Connection aborted|Failed to resolve|Connection refused", text):
+    if re.search("ConnectionError|Connection aborted|[Ff]ailed to resolve|Connection refused", text):
         return "no connection"
     return text[:200] or type(error).__name__
 

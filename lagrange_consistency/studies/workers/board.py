@@ -18,6 +18,9 @@ BEATS = 6  # in the time after which a silent worker counts as dead
 
 
 def open_database(url: str, timeout: int) -> RDBStorage:
+    if url.count("@") > 1:  # the rest of the password would be taken for the host, and shown
+        raise InputError("--storage has more than one @; write one in a name or a password as %40")
+
     def connect() -> RDBStorage:
         try:
             options = {"pool_pre_ping": True}  # a connection may idle for a whole training

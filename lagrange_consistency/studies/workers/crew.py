@@ -61,7 +61,8 @@ class Crew(Exchange):
                 if any(trial.state == TrialState.COMPLETE for trial in earlier):
                     raise Busy  # it was completed since `fetch` looked
                 for place in _checkpoints(earlier)[-1:]:
-                    self._download(place, checkpoint)
+                    with suppress(OSError):  # without it, the job starts again
+                        self._download(place, checkpoint)
                 try:
                     yield share_checkpoint
                 except TrainingError as error:  # it would meet every other worker too
@@ -80,24 +81,29 @@ class Crew(Exchange):
         self.experiment = self.store.experiment(f"{experiment_name()}-exchange").experiment_id
 
     def _join(self) -> str:
-        """The run that holds the files. The first worker creates it."""
-        with self.turns.turn("join") as attempt:
-            runs = [
-                each.user_attrs["run"] for each in self.turns.attempts("join") if "run" in each.user_attrs
-            ]
-            if not runs:
-                create = partial(self.store.call, "create_run", self.experiment, run_name=self.name)
-                runs = [patiently("create a run in MLflow", create).info.run_id]
-                self.turns.note(attempt, "run", runs[0])
+        """The run that holds the files. The first worker leaves one there, which each other must find."""
+        with self.turns.turn("join") as attempt, tempfile.TemporaryDirectory() as scratch:
+            marker, joins = Path(scratch) / "study.txt", self.turns.attempts("join")
+            if runs := [each.user_attrs["run"] for each in joins if "run" in each.user_attrs]:
+                self._check(runs[0], marker)
+                return str(runs[0])
+            create = partial(self.store.call, "create_run", self.experiment, run_name=self.name)
+            run_id: str = patiently("create a run in MLflow", create).info.run_id
+            marker.write_text(f"The files that the workers of the Optuna study {self.name} share.\n")
+            for request in (("log_artifact", run_id, str(marker)), ("set_terminated", run_id)):
+                patiently("upload to MLflow", partial(self.store.call, *request), first=True)
+            self.turns.note(attempt, "run", run_id)
+            return run_id
+
+    def _check(self, run_id: str, marker: Path) -> None:
+        get = partial(self.store.call, "download_artifacts", run_id, marker.name, str(marker.parent))
         try:
-            patiently("find it", partial(self.store.call, "set_terminated", runs[0]), first=True)
+            patiently(f"read the other workers' files in MLflow run {run_id}", get, first=True)
         except InputError as error:
             raise InputError(
-                f"the other workers keep this study's files in MLflow run {runs[0]}, which this store lacks; "
-                "give all the same MLFLOW_TRACKING_URI or, to start again, delete the Optuna studies "
-                f"{self.name} and {self.name}-turns"
+                f"{error}. Give all the same MLFLOW_TRACKING_URI, of a server that serves its artifacts. If "
+                f"you removed that run, also delete the Optuna studies {self.name} and {self.name}-turns"
             ) from error
-        return str(runs[0])
 
     def _upload(self, place: str, file: Path) -> None:
         patiently("upload to MLflow", partial(self.store.call, "log_artifact", self.run_id, str(file), place))

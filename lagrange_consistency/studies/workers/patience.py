@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from optuna.exceptions import UpdateFinishedTrialError
+from optuna.exceptions import StorageInternalError, UpdateFinishedTrialError
 
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.studies.tracking.store import cause
@@ -27,10 +27,15 @@ def patiently(what: str, request: Callable[[], Result], first: bool = False) -> 
             raise
         except Exception as error:  # drivers, SQLAlchemy, requests and MLflow each raise kinds of their own
             if time.monotonic() > deadline:
-                raise (InputError if first else OSError)(f"cannot {what}: {cause(error)}") from error
+                raise (InputError if first else OSError)(f"cannot {what}: {cause(_origin(error))}") from error
         pause()
 
 
 def pause() -> None:
     """Of a random length, so that two workers which collided do not collide again."""
     time.sleep(random.uniform(0.2, 0.8))
+
+
+def _origin(error: Exception) -> BaseException:
+    """Optuna blames any error of the database on the data."""
+    return error.__cause__ or error if isinstance(error, StorageInternalError) else error
