@@ -21,6 +21,8 @@ PARTS = throughput.measure, sooner.against_searches, sooner.frontier, scale.meas
 def main(
     parts: tuple[Part, ...] = ("throughput", "sooner", "frontier"),
     data: Path | None = None,
+    backbone: str | None = None,
+    image_size: int | None = None,
     device: str | None = None,
     rounds: int = 3,
     grid: bool = True,
@@ -31,6 +33,8 @@ def main(
     Args:
         parts: The tables to make. `scale` and `uses` need Linux, and `scale` 16 GB of disk.
         data: The task file of the first three. Default: the synthetic phantom.
+        backbone: The untrained network of `sooner` and `frontier`. Default: the device's.
+        image_size: Their images' side.
         device: `cpu` or `cuda`.
         rounds: Timings of each, taken in turn. Medians are shown.
         grid: Run the thesis's grid, once. It takes most of the time.
@@ -41,7 +45,8 @@ def main(
     precision = "bf16" if has_bf16(chosen) else "no bf16"
     print(f"{name}, {precision}, {os.cpu_count()} cores, torch {torch.__version__}\n")
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        bench = Bench((data or phantom_task()).absolute(), str(chosen), rounds, grid, Path(folder).absolute())
+        task = (data or phantom_task()).absolute()
+        bench = Bench(task, str(chosen), rounds, grid, Path(folder).absolute(), backbone, image_size)
         for part in parts:
             print(markdown(pd.DataFrame(PARTS[get_args(Part).index(part)](bench))), flush=True)
 

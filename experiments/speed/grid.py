@@ -5,7 +5,6 @@ model once and logs nothing, which is less than ours does.
 """
 
 import itertools
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from experiments.speed.plain import EPS, WORKERS, Files
+from experiments.speed.timing import Bench
 from lagrange_consistency import Limits, Recipe
 from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.dataset import Dataset
@@ -30,10 +30,12 @@ from lagrange_consistency.training.validation import Judge
 WEIGHTS = (0.1, 0.3, 1, 3, 10)  # the thesis's own, 0 to 8 in steps of 2, are too coarse for these surrogates
 
 
-def search(task: Path, device: str) -> dict[str, float]:
+def search(bench: Bench) -> dict[str, float]:
     """The test scores of the most accurate model within its targets, or else the nearest."""
-    recipe = Recipe(device=device, pretrained=False)
-    dataset = load_dataset(read_cohort(task), *image_sizes(recipe))  # for the plan alone
+    recipe = Recipe(
+        backbone=bench.backbone, image_size=bench.image_size, device=bench.device, pretrained=False
+    )
+    dataset = load_dataset(read_cohort(bench.task), *image_sizes(recipe))  # for the plan alone
     plan, judge = make_plan(recipe, dataset), Judge(dataset)
     gauge, tested = judge.gauge(Limits.of(EPS)), dataset.cohort.rows("test")
     models = (train(dataset, plan, weights) for weights in itertools.product(WEIGHTS, repeat=2))

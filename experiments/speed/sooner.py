@@ -34,7 +34,7 @@ def against_searches(bench: Bench) -> Table:
         found[f"The search, to its first trial as good ({len(reached)} of {len(firsts)} seeds)"] = reached
     if bench.grid:
         started = time.perf_counter()
-        scores = apart(grid.search, bench.task, bench.device)
+        scores = apart(grid.search, bench)
         found["The 5 by 5 grid in plain PyTorch"] = [scores | {"wall": time.perf_counter() - started}]
     ours = np.median([each["wall"] for each in found["`lagrangian`"]])
     return [{"at eps 0.05": name} | _summary(pd.DataFrame(runs), ours) for name, runs in found.items()]

@@ -38,6 +38,8 @@ class Bench:
     rounds: int
     grid: bool
     scratch: Path
+    backbone: str | None = None
+    image_size: int | None = None
 
     def python(self, code: str, *arguments: object, home: Path | None = None) -> Timed:
         """`home` holds the image cache and the MLflow store. By default it is new, so both start empty."""
@@ -62,7 +64,10 @@ class Bench:
     def budget(self, *options: object) -> Timed:
         """The command, from files to its report and its MLflow runs."""
         common = "budget", "--data", self.task, "--device", self.device, "--no-pretrained", "--out", "out"
-        return self.python(COMMAND, *common, *options)
+        given = {"--backbone": self.backbone, "--image-size": self.image_size}
+        return self.python(
+            COMMAND, *common, *options, *(f"{key}={value}" for key, value in given.items() if value)
+        )
 
 
 def apart(function: Callable[..., Result], *arguments: Any) -> Result:
