@@ -68,7 +68,7 @@ def _at_size(bench: Bench, count: int) -> dict[str, float]:
     )
     home.mkdir()
     found = {}
-    for name in ("First run, which fills the cache", "Second run"):
+    for name in ("First run, which fills the cache", "Second run", "Third run"):
         run = bench.python(CUT_SHORT, *common, "--backbone", "resnet18", "--no-pretrained", home=home)
         shutil.rmtree(home / "results")
         steps = [float(line.split()[-1]) for line in run.output.splitlines() if line.startswith("step at")]

@@ -89,14 +89,15 @@ class Network(nn.Module):
         self.eval()
         device = self.mean.device
         size = 64 if device.type == "cuda" or images.shape[1] <= 96 else 8
-        parts = []
+        found = torch.empty(0, device=device)
         for start in range(0, len(rows), size):
             chunk = np.resize(rows[start : start + size], size)
             regions = None if masks is None else send(masks[chunk], device).permute(0, 3, 1, 2)
-            parts.append(
-                self.features(take(images, chunk, device).permute(0, 3, 1, 2).float(), regions, exact)
-            )
-        return torch.cat(parts)[: len(rows)]
+            part = self.features(take(images, chunk, device).permute(0, 3, 1, 2).float(), regions, exact)
+            # One buffer: small results kept between large activations fragment the heap by gigabytes.
+            found = found if start else part.new_empty(len(rows), *part.shape[1:])
+            found[start : start + size] = part[: len(rows) - start]
+        return found
 
     def _encode(self, images: Tensor, exact: bool) -> Tensor:
         images = images.contiguous(memory_format=torch.channels_last)

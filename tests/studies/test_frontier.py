@@ -16,9 +16,9 @@ def stems(values, finish=True):
     return [stem and stem.eps for each in budgets for stem in [stem_of(each, budgets, plan)]]
 
 
-def test_budgets_near_the_middle_one_follow_it():
-    assert stems([0.3, 0.1, 0.05, 0.01, 0.005]) == [None, 0.05, 0.05, 0.05, None]
-    assert stems([0.05, 0.02]) == [None] * 2
+def test_only_budgets_near_each_other_share_a_stem():
+    assert stems([0.2, 0.1, 0.05, 0.02, 0.01, 0.002]) == [0.2, 0.2, 0.02, 0.02, 0.02, None]
+    assert stems([0.04, 0.02]) == [None] * 2
     assert stems([0.1, 0.05, 0.02], finish=False) == [None] * 3
 
 
