@@ -48,7 +48,7 @@ def claim(folder: Path, manifest: dict[str, Any], shared: bool = False) -> Itera
 def _check_same(old: dict[str, Any], new: dict[str, Any], folder: Path) -> None:
     storage.check_format(old.get("format"), FORMAT, folder / MANIFEST)
     if old["identity"] != new["identity"]:
-        changed = [key for key, value in new["settings"].items() if old["settings"].get(key) != value]
+        changed = [key for key, value in new["settings"].items() if old["settings"].get(key, value) != value]
         cause = "another release, device, number of ranks, task file or file of weights"
         if old["fingerprint"] != new["fingerprint"] or changed:
             cause = (
