@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from analysis.logged import Options
 from analysis.tables import Table
 from lagrange_consistency import cli, storage
+from lagrange_consistency.commands.output import DONE
 from lagrange_consistency.report.style import styled
 from lagrange_consistency.report.text import plain
 from lagrange_consistency.spreadsheets import write_csv
@@ -30,7 +31,7 @@ def run(name: str, build: Callable[[Options], Outputs], arguments: Sequence[str]
         folder = options.out or next(path for path in numbered if not path.exists())
         _write(outputs := build(options), folder)
         print(plain(f"Wrote to {folder}: {', '.join(outputs)}"))
-        return cli.DONE
+        return DONE
 
     return cli.run(command)
 

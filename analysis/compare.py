@@ -12,9 +12,9 @@ from analysis import command, tables, variants
 from analysis.logged import Options, read
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.report.figures import frontier
-from lagrange_consistency.report.results import KEY
 from lagrange_consistency.report.style import styled
 from lagrange_consistency.report.text import plain
+from lagrange_consistency.results.reader import KEY
 from lagrange_consistency.settings import SHORTCUT, MethodName
 
 METHODS = get_args(MethodName)

@@ -13,8 +13,8 @@ import tyro
 from torch import nn
 from torch.nn.functional import cross_entropy
 
+from lagrange_consistency.models.backbones import build_backbone, lenet
 from lagrange_consistency.shortcuts.penalties import cdep
-from lagrange_consistency.training.backbones import build_backbone, lenet
 from lagrange_consistency.training.device import (
     choose_device,
     has_bf16,

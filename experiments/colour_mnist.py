@@ -17,9 +17,9 @@ import tyro
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
+from lagrange_consistency.models.backbones import lenet
 from lagrange_consistency.shortcuts.penalties import PENALTIES
 from lagrange_consistency.storage import cache_folder, write_bytes
-from lagrange_consistency.training.backbones import lenet
 from lagrange_consistency.training.device import mixed_precision, prepare_for_training
 
 SHARED, RAW = Path("../shared/data/mnist"), Path("MNIST/raw")

@@ -9,7 +9,8 @@ import pandas as pd
 import yaml
 from PIL import Image
 
-from lagrange_consistency.data.dataset import Augmentation, Dataset
+from lagrange_consistency.data.dataset import Dataset
+from lagrange_consistency.data.schema import Augmentation
 
 
 def write_task(folder: Path, table: pd.DataFrame, images: np.ndarray, masks: np.ndarray, **keys: Any) -> Path:

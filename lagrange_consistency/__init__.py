@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from lagrange_consistency.errors import InputError as InputError
     from lagrange_consistency.logic.rules import EDEMA as EDEMA
     from lagrange_consistency.logic.rules import Rules as Rules
-    from lagrange_consistency.report.results import Results as Results
+    from lagrange_consistency.models.saved import load_model as load_model
+    from lagrange_consistency.results.reader import Results as Results
     from lagrange_consistency.settings import Comparison as Comparison
     from lagrange_consistency.settings import Limits as Limits
     from lagrange_consistency.settings import Recipe as Recipe
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from lagrange_consistency.studies.comparison import compare as compare
     from lagrange_consistency.studies.evaluation import evaluate as evaluate
     from lagrange_consistency.studies.tuning import tune as tune
-    from lagrange_consistency.training.saved import load_model as load_model
 
 # Names are imported on first use: torch takes seconds, and `--help` should not.
 _PUBLIC = {
@@ -30,12 +30,12 @@ _PUBLIC = {
     "budget.constraints": ["Constraint", "Parts"],
     "errors": ["InputError"],
     "logic.rules": ["EDEMA", "Rules"],
-    "report.results": ["Results"],
+    "results.reader": ["Results"],
     "settings": ["Comparison", "Limits", "Recipe", "Tuning"],
     "studies.comparison": ["compare"],
     "studies.evaluation": ["evaluate"],
     "studies.tuning": ["tune"],
-    "training.saved": ["load_model"],
+    "models.saved": ["load_model"],
 }
 _MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = list(_MODULES)

@@ -18,14 +18,14 @@ from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.dataset import Dataset
 from lagrange_consistency.data.loading import load_dataset
 from lagrange_consistency.logic.surrogates import PAIRS
+from lagrange_consistency.models.backbones import build_backbone
+from lagrange_consistency.models.network import Heads
 from lagrange_consistency.studies.scoring import score
-from lagrange_consistency.training.backbones import build_backbone
 from lagrange_consistency.training.batches import Sampler
 from lagrange_consistency.training.defaults import Plan, image_sizes, make_plan
 from lagrange_consistency.training.device import mixed_precision
 from lagrange_consistency.training.losses import classification_loss
-from lagrange_consistency.training.models import Heads
-from lagrange_consistency.training.validation import Judge
+from lagrange_consistency.training.validation import Validator
 
 WEIGHTS = (0.1, 0.3, 1, 3, 10)  # the thesis's own, 0 to 8 in steps of 2, are too coarse for these surrogates
 
@@ -36,11 +36,13 @@ def search(bench: Bench) -> dict[str, float]:
         backbone=bench.backbone, image_size=bench.image_size, device=bench.device, pretrained=False
     )
     dataset = load_dataset(read_cohort(bench.task), *image_sizes(recipe))  # for the plan alone
-    plan, judge = make_plan(recipe, dataset), Judge(dataset)
-    gauge, tested = judge.gauge(Limits.of(EPS)), dataset.cohort.rows("test")
+    plan, validator = make_plan(recipe, dataset), Validator(dataset)
+    counter, tested = validator.counter(Limits.of(EPS)), dataset.cohort.rows("test")
     models = (train(dataset, plan, weights) for weights in itertools.product(WEIGHTS, repeat=2))
-    best = max(models, key=lambda model: judge.judge(_logits(model, dataset, plan, judge.rows), gauge).rank)
-    return score(judge, gauge, tested, _logits(best, dataset, plan, tested), repaired=False).summary
+    best = max(
+        models, key=lambda model: validator.score(_logits(model, dataset, plan, validator.rows), counter).rank
+    )
+    return score(validator, counter, tested, _logits(best, dataset, plan, tested), repaired=False).summary
 
 
 def train(dataset: Dataset, plan: Plan, weights: tuple[float, ...]) -> nn.Module:

@@ -16,7 +16,8 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 from lagrange_consistency import Rules
-from lagrange_consistency.data.dataset import Augmentation, Preprocessing
+from lagrange_consistency.data.dataset import Preprocessing
+from lagrange_consistency.data.schema import Augmentation
 from lagrange_consistency.logic.rates import incompatible, insufficient
 from lagrange_consistency.logic.surrogates import PAIRS
 

@@ -19,7 +19,7 @@ from lagrange_consistency.data.loading import load_dataset
 from lagrange_consistency.training.defaults import make_plan
 from lagrange_consistency.training.methods import Method
 from lagrange_consistency.training.trainer import Trainer
-from lagrange_consistency.training.validation import Judge
+from lagrange_consistency.training.validation import Validator
 
 SIZES, JPEGS, SIDE = (24_000, 238_000), 2000, 224
 STEPS, BATCH = 40, 32
@@ -110,9 +110,9 @@ def _rules(bench: Bench, backbone: str, size: int, steps: int) -> str:
     )
     dataset = replace(dataset, cohort=cohort)
     recipe = Recipe(backbone=backbone, pretrained=False, steps=10**5, warm_up=0, device=bench.device)
-    plan, judge = make_plan(recipe, dataset), Judge(dataset)
+    plan, validator = make_plan(recipe, dataset), Validator(dataset)
     methods = Method(), Method("lagrangian", limits=Limits.of(0.05))
-    trainers, seconds = [Trainer(dataset, judge, plan, 0, method) for method in methods], []
+    trainers, seconds = [Trainer(dataset, validator, plan, 0, method) for method in methods], []
     for trainer in trainers * 6:
         started = time.perf_counter()
         trainer.run(trainer.step + steps)

@@ -18,7 +18,7 @@ from lagrange_consistency.training.defaults import Plan, make_plan
 from lagrange_consistency.training.device import mixed_precision, prepare_for_training
 from lagrange_consistency.training.methods import Method
 from lagrange_consistency.training.trainer import READINGS, Trainer
-from lagrange_consistency.training.validation import Judge
+from lagrange_consistency.training.validation import Validator
 
 BATCH, STEPS = 32, 800
 GPU_OPTIONS = {"cuda_graph": True, "images_on_device": True}
@@ -100,5 +100,5 @@ def _bare(dataset: Dataset, plan: Plan) -> plain.Steps:
 
 
 def _ours(dataset: Dataset, plan: Plan) -> plain.Steps:
-    trainer = Trainer(dataset, Judge(dataset), plan, 0, Method("lagrangian", limits=Limits.of(plain.EPS)))
+    trainer = Trainer(dataset, Validator(dataset), plan, 0, Method("lagrangian", limits=Limits.of(plain.EPS)))
     return lambda steps: trainer.run(trainer.step + steps)

@@ -9,8 +9,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from lagrange_consistency.budget.constraints import Constraint, Outputs, Parts, limited
+from lagrange_consistency.budget.counting import MeasuredRates, RateCounter
 from lagrange_consistency.budget.dual import Dual
-from lagrange_consistency.budget.gauge import Gauge, Reading
 from lagrange_consistency.budget.weights import Weighted
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import Rules
@@ -48,30 +48,30 @@ class Budget(Weighted):
     ) -> None:
         limits = eps if isinstance(eps, Limits) else Limits.of(eps)
         constraints = [*limited(rules, limits, regularizer, parts), *constraints]
-        gauge = Gauge(constraints, confidence, alike)
-        if not constraints or len(set(gauge.names)) < len(gauge.names):
+        counter = RateCounter(constraints, confidence, alike)
+        if not constraints or len(set(counter.names)) < len(counter.names):
             raise InputError("a budget needs rules or constraints, and each constraint a name of its own")
         if confidence is not None:
             check_confidence(confidence)
-        super().__init__([0.0] * len(gauge.names))
-        self.gauge, self.across_ranks = gauge, across_ranks
-        self._dual = Dual(gauge.eps)
+        super().__init__([0.0] * len(counter.names))
+        self.counter, self.across_ranks = counter, across_ranks
+        self._dual = Dual(counter.eps)
 
     @property
     def multipliers(self) -> dict[str, float]:
-        return dict(zip(self.gauge.names, self.weights.tolist(), strict=True))
+        return dict(zip(self.counter.names, self.weights.tolist(), strict=True))
 
     def surrogates(self, outputs: Outputs) -> Tensor:
-        return torch.cat([each.evaluate(each.surrogate, outputs) for each in self.gauge.constraints], dim=1)
+        return torch.cat([each.evaluate(each.surrogate, outputs) for each in self.counter.constraints], dim=1)
 
-    def update(self, classes: Tensor, findings: Tensor, groups: Any = None, **context: Any) -> Reading:
+    def update(self, classes: Tensor, findings: Tensor, groups: Any = None, **context: Any) -> MeasuredRates:
         """Move the multipliers, given held-out logits in evaluation mode and each image's patient.
 
         The reading's `excess` is 0 or less when the model that gave these logits is within its targets.
         """
         outputs = Outputs(classes.float(), findings.float(), context)
         patients = groups.cpu().numpy() if isinstance(groups, Tensor) else groups
-        shares = [(outputs.finite(), *self.gauge.measure(outputs), patients)]
+        shares = [(outputs.finite(), *self.counter.measure(outputs), patients)]
         if self.across_ranks and dist.is_initialized():
             own, shares = shares[0], shares * dist.get_world_size()
             dist.all_gather_object(shares, own)
@@ -79,11 +79,11 @@ class Budget(Weighted):
         if not all(finite):
             raise InputError("the held-out logits are not finite, so no rate can be counted")
         patients = None if groups is None else np.concatenate(given)
-        reading = self.gauge.count(np.concatenate(broken), np.concatenate(eligible), patients)
+        reading = self.counter.count(np.concatenate(broken), np.concatenate(eligible), patients)
         self.step(reading)
         return reading
 
-    def step(self, reading: Reading) -> None:
+    def step(self, reading: MeasuredRates) -> None:
         """Move the multipliers, given rates that were counted elsewhere."""
         self.weights.copy_(self._dual.step(*reading))
 
@@ -92,9 +92,9 @@ class Budget(Weighted):
         self.weights.copy_(self._dual.adopt(eps))
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"format": 1, "names": self.gauge.names, **self._dual.progress()}
+        return {"format": 1, "names": self.counter.names, **self._dual.progress()}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        if state["names"] != self.gauge.names:
-            raise InputError(f"this state is of a budget on {state['names']}, not on {self.gauge.names}")
-        self._dual = Dual(self.gauge.eps, state["multipliers"], state["updates"])
+        if state["names"] != self.counter.names:
+            raise InputError(f"this state is of a budget on {state['names']}, not on {self.counter.names}")
+        self._dual = Dual(self.counter.eps, state["multipliers"], state["updates"])

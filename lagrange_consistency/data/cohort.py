@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from lagrange_consistency import collector
-from lagrange_consistency.data.dataset import SPLITS, Cohort
 from lagrange_consistency.data.labels import LEFT_OUT, read_classes, read_finding, read_split, unseen_values
+from lagrange_consistency.data.schema import SPLITS, Cohort
 from lagrange_consistency.data.spelling import MISSING_WORDS, loose
 from lagrange_consistency.data.splits import hash_split
 from lagrange_consistency.data.table import image_paths, locate, read_table, refuse

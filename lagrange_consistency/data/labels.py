@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import pandas as pd
 
-from lagrange_consistency.data.dataset import SPLITS, UNKNOWN, Reading
+from lagrange_consistency.data.schema import SPLITS, UNKNOWN, ColumnReading
 from lagrange_consistency.data.spelling import BINARY_WORDS, MISSING_WORDS, SPLIT_WORDS, loose
 from lagrange_consistency.data.table import refuse
 from lagrange_consistency.data.task import Finding, Task
@@ -17,7 +17,7 @@ _STATES = {"present": 1, "absent": 0, "unknown": UNKNOWN}
 _LIST_IT = "if it means no label, list it under `unknown:`"
 
 
-def read_classes(column: pd.Series, task: Task) -> tuple[np.ndarray, Reading]:
+def read_classes(column: pd.Series, task: Task) -> tuple[np.ndarray, ColumnReading]:
     """Class indices, UNKNOWN or LEFT_OUT."""
     exact = {value: index for index, own in enumerate(task.classes.values()) for value in own.values}
     exact |= dict.fromkeys(task.leave_out, LEFT_OUT)
@@ -44,7 +44,7 @@ def read_classes(column: pd.Series, task: Task) -> tuple[np.ndarray, Reading]:
     return _read(column, "class", read, meanings)
 
 
-def read_finding(column: pd.Series, name: str, task: Task) -> tuple[np.ndarray, Reading]:
+def read_finding(column: pd.Series, name: str, task: Task) -> tuple[np.ndarray, ColumnReading]:
     """1, 0 or UNKNOWN."""
     finding = task.findings[name]
     wanted = set(map(loose, finding.values))
@@ -84,7 +84,7 @@ def unseen_values(column: pd.Series, finding: Finding) -> list[str]:
     return [value for value in missing if not _meanings({loose(value)}) & _meanings(seen)]
 
 
-def read_split(column: pd.Series) -> tuple[np.ndarray, Reading]:
+def read_split(column: pd.Series) -> tuple[np.ndarray, ColumnReading]:
     def read(value: str) -> int:
         if loose(value) not in SPLIT_WORDS:
             raise InputError(f"is not a split; {suggest(value, SPLITS)}")
@@ -106,7 +106,7 @@ def _meanings(words: set[str]) -> set[int]:
 
 def _read(
     column: pd.Series, target: str, read: Callable[[str], int], meanings: Mapping[int, str]
-) -> tuple[np.ndarray, Reading]:
+) -> tuple[np.ndarray, ColumnReading]:
     positions, values = pd.factorize(column)
     codes = []
     for position, value in enumerate(values):
@@ -115,4 +115,6 @@ def _read(
         except InputError as error:
             refuse(column, positions == position, str(error))
     seen = zip(values, (meanings[code] for code in codes), np.bincount(positions).tolist(), strict=True)
-    return np.array(codes, dtype=np.int64)[positions], Reading(str(column.name), target, tuple(sorted(seen)))
+    return np.array(codes, dtype=np.int64)[positions], ColumnReading(
+        str(column.name), target, tuple(sorted(seen))
+    )

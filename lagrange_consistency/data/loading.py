@@ -11,11 +11,12 @@ import pandas as pd
 
 from lagrange_consistency import storage
 from lagrange_consistency.data.cache import FORMAT, cache_root, cached_images, stamp
-from lagrange_consistency.data.dataset import Cohort, Dataset, Masks, Preprocessing
+from lagrange_consistency.data.dataset import Dataset, Masks, Preprocessing
 from lagrange_consistency.data.decoding import decode
 from lagrange_consistency.data.images import levels
 from lagrange_consistency.data.masks import load_masks
 from lagrange_consistency.data.parallel import in_parallel
+from lagrange_consistency.data.schema import Cohort
 from lagrange_consistency.errors import InputError
 
 MIN_SIZE, MAX_SIZE = 16, 4096

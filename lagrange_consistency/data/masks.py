@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from lagrange_consistency.data.cache import Progress, cached_images
-from lagrange_consistency.data.dataset import Cohort, Masks, Preprocessing
+from lagrange_consistency.data.dataset import Masks, Preprocessing
 from lagrange_consistency.data.decoding import MAX_PIXELS, Picture, decode
 from lagrange_consistency.data.images import Source, fit, levels
+from lagrange_consistency.data.schema import Cohort
 from lagrange_consistency.errors import InputError
 
 WHITE_SHARE = 1 / 3  # of a mask's brightest value: above JPEG ringing, and below a faint stroke

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from lagrange_consistency.data.dataset import SPLITS, UNKNOWN, Cohort, Dataset
+from lagrange_consistency.data.dataset import Dataset
+from lagrange_consistency.data.schema import SPLITS, UNKNOWN, Cohort
 from lagrange_consistency.errors import InputError
 
 VAL_PARTS = 4  # in a fold, one of this many parts of the other groups is the validation split
@@ -35,7 +36,7 @@ def fold_splits(data: Cohort | Dataset, k: int) -> list[np.ndarray]:
     rows = np.array(sorted(np.flatnonzero(used), key=cohort.names.__getitem__), dtype=np.int64)
     groups = cohort.groups[rows]
     if isinstance(data, Dataset) and len(rows):
-        groups = _join(groups, data.hashes[rows])
+        groups = _join(groups, data.copies[rows])
     groups = pd.factorize(groups)[0]
     classes = cohort.classes[rows]
     if (count := len(np.unique(groups))) < max(k, 4):
@@ -108,23 +109,6 @@ def check_splits(cohort: Cohort) -> list[str]:
             if lacks.any():
                 notes.append(f"The {split} split has no {what} for finding {_names(names[lacks].tolist())}.")
     return notes
-
-
-def check_leaks(dataset: Dataset) -> None:
-    """Raise if two splits hold identical images."""
-    cohort = dataset.cohort
-    rows = np.flatnonzero(cohort.split != "")
-    _, first, inverse = np.unique(dataset.hashes[rows], return_index=True, return_inverse=True)
-    twins = rows[first[inverse]]
-    leaks = np.flatnonzero(cohort.split[rows] != cohort.split[twins])
-    if len(leaks):
-        pairs = "; ".join(
-            " = ".join(f"{cohort.names[row]!r} ({cohort.split[row]})" for row in (twins[leak], rows[leak]))
-            for leak in leaks[:10]
-        )
-        more = f"; and {len(leaks) - 10:,} more" if len(leaks) > 10 else ""
-        hint = "Remove them, or set `duplicate_images: leave_out`"
-        raise InputError(f"identical images leak between splits: {pairs}{more}. {hint}")
 
 
 def _names(names: list[str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from lagrange_consistency.data.dataset import Cohort
+from lagrange_consistency.data.schema import Cohort
 from lagrange_consistency.data.spelling import loose
 from lagrange_consistency.errors import InputError, suggest
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator, model_validator
 
-from lagrange_consistency.data.dataset import Augmentation
+from lagrange_consistency.data.schema import Augmentation
 from lagrange_consistency.data.spelling import SPLIT_WORDS, loose
 from lagrange_consistency.data.yaml_text import read_yaml
 from lagrange_consistency.errors import InputError, suggest

@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from lagrange_consistency.data.dataset import SPLITS, UNKNOWN, Cohort
+from lagrange_consistency.data.schema import SPLITS, UNKNOWN, Cohort
 from lagrange_consistency.logic.rules import RULES
 from lagrange_consistency.report.text import plain
 

@@ -9,8 +9,8 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from lagrange_consistency.errors import InputError
-from lagrange_consistency.report.results import Results
 from lagrange_consistency.report.summary import ACCURACIES
+from lagrange_consistency.results.reader import Results
 
 OURS = "lagrangian"
 

@@ -14,8 +14,8 @@ from lagrange_consistency.data.dataset import Preprocessing
 from lagrange_consistency.data.images import read_images
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import Rules
-from lagrange_consistency.report.results import Results
 from lagrange_consistency.report.wording import Cell, listed
+from lagrange_consistency.results.reader import Results
 
 SIZE = 192  # pixels
 MOST_FINDINGS = 6

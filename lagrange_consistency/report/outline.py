@@ -6,8 +6,8 @@ import pandas as pd
 
 from lagrange_consistency.report import tables, verdicts
 from lagrange_consistency.report.differences import difference_table
-from lagrange_consistency.report.results import Results
 from lagrange_consistency.report.wording import Table
+from lagrange_consistency.results.reader import Results
 from lagrange_consistency.settings import SHORTCUT
 
 

@@ -14,11 +14,11 @@ from lagrange_consistency.report.curves import training_curves
 from lagrange_consistency.report.differences import decisions
 from lagrange_consistency.report.evidence import draw_cards
 from lagrange_consistency.report.outline import outline
-from lagrange_consistency.report.results import Results
 from lagrange_consistency.report.style import svg
 from lagrange_consistency.report.summary import ACCURACIES
 from lagrange_consistency.report.text import plain
 from lagrange_consistency.report.wording import counted, exact, listed
+from lagrange_consistency.results.reader import Results
 from lagrange_consistency.settings import SHORTCUT
 
 MOST_CURVES = 6

@@ -12,10 +12,10 @@ from rich.text import Text
 
 from lagrange_consistency.report import tables, verdicts
 from lagrange_consistency.report.outline import outline
-from lagrange_consistency.report.results import Results
 from lagrange_consistency.report.summary import RULE_RATES, measured
 from lagrange_consistency.report.text import plain
 from lagrange_consistency.report.wording import Cell, Table, listed, percent, rate
+from lagrange_consistency.results.reader import Results
 
 WIDTH = 80
 _STYLES = {"good": "green", "doubt": "yellow", "bad": "red", "": ""}

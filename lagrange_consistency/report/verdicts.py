@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from lagrange_consistency.report.differences import OURS, paired_difference
-from lagrange_consistency.report.results import Results
 from lagrange_consistency.report.summary import ACCURACIES, RATES, RULE_RATES, measured
 from lagrange_consistency.report.wording import counted, exact, in_seeds, listed, percent, rate
+from lagrange_consistency.results.reader import Results
 from lagrange_consistency.settings import SHORTCUT
 
 _REMARKS = {

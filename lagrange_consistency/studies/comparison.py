@@ -7,17 +7,17 @@ from rich.console import Console
 
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import RULES
-from lagrange_consistency.report.results import Results
+from lagrange_consistency.results.reader import Results
 from lagrange_consistency.settings import SHORTCUT, Comparison, Limits
 from lagrange_consistency.studies.display import Display
 from lagrange_consistency.studies.frontier import stem_of
-from lagrange_consistency.studies.ledger import Ledger
+from lagrange_consistency.studies.results_writer import ResultsWriter
 from lagrange_consistency.studies.running import Run
 from lagrange_consistency.studies.search import Weights, search
 from lagrange_consistency.training import ranks
+from lagrange_consistency.training.cache import Choice, TrainingCache
 from lagrange_consistency.training.exchange import every
 from lagrange_consistency.training.methods import Method
-from lagrange_consistency.training.workshop import Choice, Workshop
 
 STEERED = ("lagrangian", "surrogate")
 WEIGHTED = ("penalty", "semantic", "semantic-split")
@@ -40,7 +40,7 @@ def compare(settings: Comparison, console: Console | None = None) -> Results:
 def _train_any(settings: Comparison, run: Run) -> None:
     """Whatever no other worker is at. Searches come first, since their trials wait for each other."""
 
-    def chain(workshop: Workshop, method: str, seed: int, budgets: Sequence[Limits]) -> None:
+    def chain(workshop: TrainingCache, method: str, seed: int, budgets: Sequence[Limits]) -> None:
         tried: list[Weights] = []
         for limits in budgets:
             _trials(settings, workshop, method, limits, seed, tried)
@@ -55,38 +55,45 @@ def _train_any(settings: Comparison, run: Run) -> None:
     every(chains)
 
 
-def _score(settings: Comparison, run: Run, ledger: Ledger) -> None:
+def _score(settings: Comparison, run: Run, writer: ResultsWriter) -> None:
     for seed in settings.all_seeds():
         for method in _methods(settings):
-            tried: dict[Workshop, list[Weights]] = {run.workshop(i): [] for i in range(len(run.datasets))}
+            tried: dict[TrainingCache, list[Weights]] = {
+                run.workshop(i): [] for i in range(len(run.datasets))
+            }
             for limits in settings.budgets():
                 splits = [_trials(settings, shop, method, limits, seed, tried[shop]) for shop in tried]
                 for trials in splits:
-                    ledger.add_trials(method, limits, seed, trials)
-                chosen = [max(trials, key=lambda trial: trial.judgement.rank) for trials in splits]
+                    writer.add_trials(method, limits, seed, trials)
+                chosen = [max(trials, key=lambda trial: trial.score.rank) for trials in splits]
                 charged = [trial for trials in splits for trial in trials]
-                run.display.on_row(ledger.add_row(method, limits, seed, chosen, charged), limits)
+                run.display.on_row(writer.add_row(method, limits, seed, chosen, charged), limits)
 
 
 def _trials(
-    settings: Comparison, workshop: Workshop, method: str, limits: Limits, seed: int, tried: list[Weights]
+    settings: Comparison,
+    workshop: TrainingCache,
+    method: str,
+    limits: Limits,
+    seed: int,
+    tried: list[Weights],
 ) -> list[Choice]:
     """The trainings that one row chooses from. A search adds its weights to `tried`."""
-    gauge = workshop.judge.gauge(limits)
+    counter = workshop.validator.counter(limits)
     names, given, count = _weights(settings, method) if method in WEIGHTED else ([], None, 1)
 
     def train(weights: Weights = (), stem: Limits | None = None) -> Choice:
         name = "unconstrained" if method == "repair" else method
         named = tuple(zip(names, weights, strict=True))
         record = workshop.train(Method(name, named, limits if method in STEERED else None, stem), seed)
-        return workshop.choose(record, gauge, repaired=method == "repair")
+        return workshop.choose(record, counter, repaired=method == "repair")
 
     if method == "lagrangian" and (stem := stem_of(limits, settings.budgets(), workshop.plan)):
         branch = train(stem=stem)
-        return [branch] if stem == limits or branch.judgement.reading.excess <= 0 else [branch, train()]
+        return [branch] if stem == limits or branch.score.reading.excess <= 0 else [branch, train()]
     if given or not names:
         return [train(given or ())]
-    trials = search(names, count, gauge, train, tried)
+    trials = search(names, count, counter, train, tried)
     tried[:] = dict.fromkeys([*tried, *(tuple(trial.record["weights"]) for trial in trials)])
     return trials
 

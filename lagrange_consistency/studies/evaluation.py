@@ -7,16 +7,16 @@ import numpy as np
 from rich.console import Console
 
 from lagrange_consistency.data.cohort import read_cohort
-from lagrange_consistency.data.dataset import UNKNOWN, Cohort
 from lagrange_consistency.data.loading import load_dataset
+from lagrange_consistency.data.schema import UNKNOWN, Cohort
 from lagrange_consistency.errors import InputError, suggest
 from lagrange_consistency.logic.rates import RATES
 from lagrange_consistency.logic.rules import Rules
+from lagrange_consistency.models.saved import Model
 from lagrange_consistency.settings import SHORTCUT, Limits
 from lagrange_consistency.studies.display import Display
 from lagrange_consistency.studies.scoring import Score, score
-from lagrange_consistency.training.saved import Model
-from lagrange_consistency.training.validation import Judge
+from lagrange_consistency.training.validation import Validator
 
 
 def evaluate(
@@ -50,15 +50,19 @@ def evaluate(
         display.say(f"Scoring {len(rows):,} images ({split}) of {cohort.name}{left_out}.")
         with display.bar("Predicting"):
             logits = model.logits(dataset.images, rows, dataset.masks)
-    judge = Judge(dataset, model.confidence)
-    measurable = [*RATES, *[SHORTCUT] * (judge.marked is not None and bool(judge.marked[rows].any()))]
+    validator = Validator(dataset, model.confidence)
+    measurable = [*RATES, *[SHORTCUT] * (validator.marked is not None and bool(validator.marked[rows].any()))]
     budgets = {each["name"]: each["budget"] for each in model.bounds if each["name"] in measurable}
     if not budgets:
         raise InputError(
             f"the model's only budget is on shortcuts, so {task} needs images with an `ignore_mask`"
         )
     return score(
-        judge, judge.gauge(Limits(max(budgets.values()), **budgets)), rows, logits, repair or model.repaired
+        validator,
+        validator.counter(Limits(max(budgets.values()), **budgets)),
+        rows,
+        logits,
+        repair or model.repaired,
     )
 
 

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from lagrange_consistency import storage
 from lagrange_consistency.errors import InputError
-from lagrange_consistency.report.results import FORMAT, MANIFEST
+from lagrange_consistency.results.reader import FORMAT, MANIFEST
 
 _OUTPUTS = ("results.csv", "report.html", "budgets.csv", "findings.csv", "trials.csv", "truth.npz")
 _FOLDERS = ("attributions", "models", "predictions", "trainings")

@@ -7,16 +7,18 @@ import numpy as np
 
 from lagrange_consistency.budget import bounds
 from lagrange_consistency.data.cohort import read_cohort
-from lagrange_consistency.data.dataset import SPLITS, Cohort, Dataset
+from lagrange_consistency.data.copies import check_leaks
+from lagrange_consistency.data.dataset import Dataset
 from lagrange_consistency.data.loading import load_dataset
 from lagrange_consistency.data.phantom import phantom_task
-from lagrange_consistency.data.splits import check_leaks, check_splits, fold_splits
+from lagrange_consistency.data.schema import SPLITS, Cohort
+from lagrange_consistency.data.splits import check_splits, fold_splits
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import RULES, Rules
 from lagrange_consistency.settings import SHORTCUT, Limits, Recipe, Study
 from lagrange_consistency.studies.display import Display
 from lagrange_consistency.training.defaults import image_sizes
-from lagrange_consistency.training.validation import Judge
+from lagrange_consistency.training.validation import Validator
 
 
 def load_splits(study: Study, recipe: Recipe, folds: int | None, display: Display) -> list[Dataset]:
@@ -46,10 +48,10 @@ def load_splits(study: Study, recipe: Recipe, folds: int | None, display: Displa
     return datasets
 
 
-def notes_on(judges: Sequence[Judge], budgets: Sequence[Limits]) -> list[str]:
+def notes_on(validators: Sequence[Validator], budgets: Sequence[Limits]) -> list[str]:
     """What the user should know of the labels and the splits."""
-    cohorts = [judge.cohort for judge in judges]
-    first, judge = cohorts[0], judges[0]
+    cohorts = [validator.cohort for validator in validators]
+    first, validator = cohorts[0], validators[0]
     notes = [note for cohort in cohorts for note in check_splits(cohort)]
     if len(cohorts) > 1:
         notes = [note if note in first.notes else f"In a fold: {note}" for note in notes]
@@ -60,24 +62,28 @@ def notes_on(judges: Sequence[Judge], budgets: Sequence[Limits]) -> list[str]:
     tested = np.concatenate([cohort.rows("test") for cohort in cohorts])
     limited = {(eps, name == SHORTCUT) for limits in budgets for name, eps in limits.by_rate().items()}
     for eps, marked_only in sorted(limited):
-        notes += _too_small(judge, tested, eps, marked_only)
+        notes += _too_small(validator, tested, eps, marked_only)
     return list(dict.fromkeys(notes))
 
 
-def _too_small(judge: Judge, tested: np.ndarray, eps: float, marked_only: bool) -> Iterator[str]:
-    groups, validation, kind = judge.cohort.groups, judge.rows, "marked images" if marked_only else "images"
-    if marked_only and judge.marked is not None:
-        validation, tested = validation[judge.marked[validation]], tested[judge.marked[tested]]
+def _too_small(validator: Validator, tested: np.ndarray, eps: float, marked_only: bool) -> Iterator[str]:
+    groups, validation, kind = (
+        validator.cohort.groups,
+        validator.rows,
+        "marked images" if marked_only else "images",
+    )
+    if marked_only and validator.marked is not None:
+        validation, tested = validation[validator.marked[validation]], tested[validator.marked[tested]]
     for split, rows in (("validation", validation), ("test", tested)):
-        if needed := _needed(groups[rows], eps, judge.confidence):
+        if needed := _needed(groups[rows], eps, validator.confidence):
             effect = f"Training aims at {eps / 2:g}" if split == "validation" else "It cannot be certified"
             yield (
                 f"The {split} split is too small to show eps {eps:g}: it has {len(rows):,} {kind} "
                 f"and needs {needed:,}. {effect}."
             )
-    for (column, values), index in zip(judge.columns.items(), judge.subgroups[tested].T, strict=True):
+    for (column, values), index in zip(validator.columns.items(), validator.subgroups[tested].T, strict=True):
         members = {value: tested[index == position] for position, value in enumerate(values)}
-        needs = {value: _needed(groups[rows], eps, judge.confidence) for value, rows in members.items()}
+        needs = {value: _needed(groups[rows], eps, validator.confidence) for value, rows in members.items()}
         if small := [f"{value} ({len(members[value])} of {need})" for value, need in needs.items() if need]:
             yield f"Too few test {kind} to certify eps {eps:g} for {column}: {', '.join(small)}."
 

@@ -11,26 +11,29 @@ from pathlib import Path
 from typing import Any
 
 from lagrange_consistency import __version__, collector, storage
-from lagrange_consistency.data.dataset import SPLITS, Dataset
-from lagrange_consistency.report.results import FORMAT, Results
+from lagrange_consistency.data.dataset import Dataset
+from lagrange_consistency.data.schema import SPLITS
+from lagrange_consistency.models.backbones import build_backbone
+from lagrange_consistency.results.reader import FORMAT, Results
 from lagrange_consistency.settings import Recipe, Study
 from lagrange_consistency.studies.display import Display
 from lagrange_consistency.studies.folder import claim
-from lagrange_consistency.studies.ledger import Ledger
 from lagrange_consistency.studies.preparation import load_splits, notes_on
+from lagrange_consistency.studies.results_writer import ResultsWriter
 from lagrange_consistency.studies.tracking import Tracker
 from lagrange_consistency.studies.tracking.folder import share_token
 from lagrange_consistency.studies.workers.board import until_done
 from lagrange_consistency.studies.workers.crew import Crew
-from lagrange_consistency.training import orders, ranks
-from lagrange_consistency.training.backbones import build_backbone
+from lagrange_consistency.training import broadcast, ranks
+from lagrange_consistency.training.cache import TrainingCache
 from lagrange_consistency.training.defaults import make_plan
 from lagrange_consistency.training.exchange import Exchange
-from lagrange_consistency.training.validation import Judge
-from lagrange_consistency.training.workshop import Workshop
+from lagrange_consistency.training.validation import Validator
 
 Train = Callable[[], object]  # runs a study's trainings, and can be called again after `Busy`
-Score = Callable[[Ledger], None]  # the same calls in their own order, with the rows added to the ledger
+Score = Callable[
+    [ResultsWriter], None
+]  # the same calls in their own order, with the rows added to the writer
 
 
 class Run:
@@ -41,8 +44,8 @@ class Run:
         self.study, self.display = study, display
         self.datasets = load_splits(study, study.recipe, folds, display)
         self.by_backbone: dict[str, Dataset] = {}  # where a study has several, which may differ in size
-        self.judges = [
-            Judge(each, study.confidence, study.by_class, study.by_column) for each in self.datasets
+        self.validators = [
+            Validator(each, study.confidence, study.by_class, study.by_column) for each in self.datasets
         ]
         self.plan = make_plan(study.recipe, self.datasets[-1])
         self.check_backbone(study.recipe, self.datasets[-1])
@@ -52,7 +55,7 @@ class Run:
         self.root = self.folder = study.out or Path("results") / self.name
         self.tracker: Tracker | None = None
         self._exchange, self._trainings = Exchange(), self.root / "trainings"
-        self._workshops: dict[tuple[int, Recipe | None], Workshop] = {}
+        self._workshops: dict[tuple[int, Recipe | None], TrainingCache] = {}
         self._finished: set[Path] = set()
 
     def check_backbone(self, recipe: Recipe, dataset: Dataset) -> None:
@@ -65,13 +68,13 @@ class Run:
         self.folder, identity = self.root / part, storage.digest(self.whole["identity"], part)
         self.manifest = self.whole | {"trainings": "../trainings", "identity": identity}
 
-    def workshop(self, index: int = 0, recipe: Recipe | None = None) -> Workshop:
+    def workshop(self, index: int = 0, recipe: Recipe | None = None) -> TrainingCache:
         """Of one split of the data, with the study's own recipe unless another is given."""
         if (index, recipe) not in self._workshops:
-            dataset, judge = self._data(index, recipe.backbone if recipe else None)
+            dataset, validator = self._data(index, recipe.backbone if recipe else None)
             plan = make_plan(recipe, dataset) if recipe else self.plan
             fold = index if len(self.datasets) > 1 else None
-            made = Workshop(self._trainings, dataset, judge, plan, self, self._exchange, fold)
+            made = TrainingCache(self._trainings, dataset, validator, plan, self, self._exchange, fold)
             self._workshops[index, recipe] = made
         return self._workshops[index, recipe]
 
@@ -92,9 +95,9 @@ class Run:
         """Do the work, unless the folder shows that it is done. Then report and log the results."""
         results, identity = Results(self.folder, self.manifest), self.manifest["identity"]
         if ranks.own():
-            orders.follow(identity, lambda order: self._data(order.fold or 0, order.plan.backbone))
+            broadcast.follow(identity, lambda order: self._data(order.fold or 0, order.plan.backbone))
             return results
-        with orders.leading(identity), ExitStack() as stack:
+        with broadcast.leading(identity), ExitStack() as stack:
             for line in [self._headline(), *self.manifest["notes"]]:
                 self.display.say(line)
             url = self.study.storage
@@ -131,14 +134,14 @@ class Run:
         if results.finished:
             self.display.say(f"{self.folder} already holds these results.")
         else:
-            ledger = Ledger(self.folder, self.judges)
-            score(ledger)
-            ledger.close()
+            writer = ResultsWriter(self.folder, self.validators)
+            score(writer)
+            writer.close()
         self.display.stop()
         _report(results, self.display)
 
-    def _data(self, index: int, backbone: str | None) -> tuple[Dataset, Judge]:
-        return self.by_backbone.get(backbone or "", self.datasets[index]), self.judges[index]
+    def _data(self, index: int, backbone: str | None) -> tuple[Dataset, Validator]:
+        return self.by_backbone.get(backbone or "", self.datasets[index]), self.validators[index]
 
     def _headline(self) -> str:
         about, plan = self.manifest, self.plan
@@ -174,8 +177,8 @@ class Run:
         }
         free = dict.fromkeys(["trials", "backbone_weights"])
         resumable = manifest | {"settings": settings | free, "plan": self.plan.identity()}
-        manifest["identity"] = storage.digest(resumable, first.cohort.names, self.judges[0].subgroups)
-        manifest |= {"task": first.cohort.name, "notes": notes_on(self.judges, study.budgets())}
+        manifest["identity"] = storage.digest(resumable, first.cohort.names, self.validators[0].subgroups)
+        manifest |= {"task": first.cohort.name, "notes": notes_on(self.validators, study.budgets())}
         return json.loads(json.dumps(manifest, default=str))
 
 

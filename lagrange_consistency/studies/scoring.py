@@ -8,35 +8,41 @@ from torch import Tensor
 
 from lagrange_consistency.budget import bounds
 from lagrange_consistency.budget.constraints import flipped
-from lagrange_consistency.budget.gauge import Gauge
+from lagrange_consistency.budget.counting import RateCounter
 from lagrange_consistency.logic import rates
+from lagrange_consistency.models.predictions import prediction_table
 from lagrange_consistency.settings import SHORTCUT
 from lagrange_consistency.training import scores
-from lagrange_consistency.training.predictions import prediction_table
-from lagrange_consistency.training.validation import Judge
+from lagrange_consistency.training.validation import Validator
 
 EXPECTED_FOR_COLLAPSE = 5  # images of a value, by the labels, before its absence counts as a collapse
 
 
 class Score(NamedTuple):
     summary: dict[str, Any]
-    budgets: list[dict[str, Any]]  # one for each of the gauge's rates
+    budgets: list[dict[str, Any]]  # one for each of the counter's rates
     findings: list[dict[str, Any]]  # one for each finding
     predictions: pd.DataFrame
 
 
 def score(
-    judge: Judge, gauge: Gauge, rows: np.ndarray, logits: tuple[Tensor, Tensor], repaired: bool
+    validator: Validator,
+    counter: RateCounter,
+    rows: np.ndarray,
+    logits: tuple[Tensor, Tensor],
+    repaired: bool,
 ) -> Score:
-    cohort, confidence = judge.cohort, judge.confidence
+    cohort, confidence = validator.cohort, validator.confidence
     rules, groups = cohort.rules, cohort.groups[rows]
     classes, findings = cohort.classes[rows], cohort.findings[rows]
-    outputs = judge.outputs(logits, rows, repaired)
+    outputs = validator.outputs(logits, rows, repaired)
     predicted, present = outputs.classes.argmax(dim=1).numpy(), (outputs.findings > 0).numpy()
 
     budgets = []
-    broken, eligible = gauge.measure(outputs)
-    for name, eps, own, counted in zip(gauge.names, gauge.eps.tolist(), broken.T, eligible.T, strict=True):
+    broken, eligible = counter.measure(outputs)
+    for name, eps, own, counted in zip(
+        counter.names, counter.eps.tolist(), broken.T, eligible.T, strict=True
+    ):
         rate = float(own[counted].mean()) if counted.any() else None
         upper = bounds.upper_bound(own[counted], groups[counted], confidence)
         budgets.append(
@@ -56,10 +62,10 @@ def score(
     for name, breaks in rates.RATES.items():
         own = breaks(outputs.classes, outputs.findings, rules).numpy()
         summary |= {name: float(own.mean()), f"{name}_upper": bounds.upper_bound(own, groups, confidence)}
-    own_logits = logits if judge.marked is None else (logits[0][:, 0], logits[1][:, 0])
+    own_logits = logits if validator.marked is None else (logits[0][:, 0], logits[1][:, 0])
     probabilities = own_logits[0].double().softmax(dim=1).numpy()
-    if judge.marked is not None:
-        marked = judge.marked[rows]
+    if validator.marked is not None:
+        marked = validator.marked[rows]
         flips = flipped(outputs).numpy()[marked]
         summary |= {
             SHORTCUT: scores.mean_known(flips),
@@ -81,7 +87,7 @@ def score(
         "f1": _f1(predicted, classes, len(rules.classes)),
         "finding_balanced_accuracy": scores.mean_known(balanced),
         "finding_accuracy": scores.mean_known(accuracies),
-        "collapsed": "; ".join(_collapsed(judge, predicted, present)),
+        "collapsed": "; ".join(_collapsed(validator, predicted, present)),
     }
     per_finding = [
         {"finding": name, "accuracy": accuracy, "balanced_accuracy": own}
@@ -110,9 +116,9 @@ def _f1(predicted: np.ndarray, classes: np.ndarray, count: int) -> float:
     return float(f1_score(classes, predicted, labels=labels, average="macro")) if labels else float("nan")
 
 
-def _collapsed(judge: Judge, predicted: np.ndarray, present: np.ndarray) -> list[str]:
+def _collapsed(validator: Validator, predicted: np.ndarray, present: np.ndarray) -> list[str]:
     """Classes and findings that are predicted under a twentieth as often as the labels suggest."""
-    cohort = judge.cohort
+    cohort = validator.cohort
 
     def vanished(labels: np.ndarray, decisions: np.ndarray, value: int) -> bool:
         expected = len(decisions) * (labels == value).sum() / max((labels >= 0).sum(), 1)

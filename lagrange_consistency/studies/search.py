@@ -8,10 +8,10 @@ import numpy as np
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from lagrange_consistency.budget.gauge import Gauge
+from lagrange_consistency.budget.counting import RateCounter
 from lagrange_consistency.logic.rates import RATES
 from lagrange_consistency.logic.rules import RULES
-from lagrange_consistency.training.workshop import Choice
+from lagrange_consistency.training.cache import Choice
 
 LOWEST, FIRST, HIGHEST = 0.01, 0.5, 30.0
 AIM = 0.9  # of the target
@@ -24,7 +24,7 @@ Weights = tuple[float, ...]
 def search(
     names: Sequence[str],
     trials: int,
-    gauge: Gauge,
+    counter: RateCounter,
     train: Callable[[Weights], Choice],
     earlier: Sequence[Weights] = (),
 ) -> list[Choice]:
@@ -33,14 +33,14 @@ def search(
     Up to half of them are the trials among `earlier`, from other budgets, that came nearest to this one.
     """
     study = create_study(HomingSampler(names))
-    nearest = sorted(earlier, key=lambda weights: np.abs(np.log(_uses(train(weights), names, gauge))).max())
+    nearest = sorted(earlier, key=lambda weights: np.abs(np.log(_uses(train(weights), names, counter))).max())
     for weights in nearest[: trials // 2]:
         study.enqueue_trial(dict(zip(names, weights, strict=True)))
     choices = []
     for _ in range(trials):
         trial = study.ask()
         choices.append(train(tuple(trial.suggest_float(name, LOWEST, HIGHEST, log=True) for name in names)))
-        trial.set_user_attr("uses", _uses(choices[-1], names, gauge))
+        trial.set_user_attr("uses", _uses(choices[-1], names, counter))
         tell(study, trial, choices[-1:])
     return choices
 
@@ -52,8 +52,8 @@ def create_study(sampler: optuna.samplers.BaseSampler) -> optuna.Study:
 
 
 def tell(study: optuna.Study, trial: optuna.Trial, choices: Sequence[Choice]) -> None:
-    trial.set_constraint("budget", max(choice.judgement.reading.excess for choice in choices))
-    study.tell(trial, float(np.mean([choice.judgement.accuracy for choice in choices])))
+    trial.set_constraint("budget", max(choice.score.reading.excess for choice in choices))
+    study.tell(trial, float(np.mean([choice.score.accuracy for choice in choices])))
 
 
 class HomingSampler(optuna.samplers.BaseSampler):
@@ -105,12 +105,12 @@ def _root(weights: np.ndarray, uses: np.ndarray) -> float:
     return math.exp(x[last] + np.clip(y[last] / SLOPE, -2, 2))
 
 
-def _uses(choice: Choice, names: Sequence[str], gauge: Gauge) -> list[float]:
+def _uses(choice: Choice, names: Sequence[str], counter: RateCounter) -> list[float]:
     """For each weight, the largest ratio of rate to target among the rates that it acts on."""
-    rates, targets = choice.judgement.reading
-    floor = gauge.eps / 20
+    rates, targets = choice.score.reading
+    floor = counter.eps / 20
     ratios = np.nan_to_num((rates + floor) / (targets + floor))
-    kinds = np.array([name.partition(":")[0] for name in gauge.names])
+    kinds = np.array([name.partition(":")[0] for name in counter.names])
     of_rules = {"semantic": RATES} | {rule: (rule, "inconsistency") for rule in RULES}
     acts = [np.isin(kinds, list(of_rules.get(name, [name]))) for name in names]
     return [float(ratios[own].max(initial=0.01)) for own in acts]

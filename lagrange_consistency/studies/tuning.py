@@ -10,17 +10,17 @@ import optuna
 from rich.console import Console
 
 from lagrange_consistency.errors import TrainingError
-from lagrange_consistency.report.results import Results
+from lagrange_consistency.results.reader import Results
 from lagrange_consistency.settings import Recipe, Tuning
 from lagrange_consistency.studies.display import Display
-from lagrange_consistency.studies.ledger import Ledger
 from lagrange_consistency.studies.preparation import load_splits
+from lagrange_consistency.studies.results_writer import ResultsWriter
 from lagrange_consistency.studies.running import Run
 from lagrange_consistency.studies.search import create_study, tell
+from lagrange_consistency.training.cache import Choice
 from lagrange_consistency.training.defaults import check_devices
 from lagrange_consistency.training.exchange import Busy, every
 from lagrange_consistency.training.methods import Method
-from lagrange_consistency.training.workshop import Choice
 
 RANGES = {"learning_rate": (5e-5, 1e-2), "weight_decay": (1e-4, 0.3)}
 Trials = dict[int, list[Choice]]  # by number, with one choice for each seed
@@ -52,14 +52,15 @@ def _search(settings: Tuning, run: Run, say: Callable[[str], None]) -> tuple[opt
     (limits,), seeds, width = settings.budgets(), settings.all_seeds(), settings.at_once()
     study = create_study(optuna.samplers.TPESampler(seed=seeds[0], n_startup_trials=5))
     study.enqueue_trial(_first_trial(settings, run))
-    gauge, method = run.judges[0].gauge(limits), Method("lagrangian", limits=limits)
+    counter, method = run.validators[0].counter(limits), Method("lagrangian", limits=limits)
     asked: list[tuple[optuna.Trial, Recipe]] = []
     trials: Trials = {}
 
     def train(recipe: Recipe) -> list[Choice]:
         workshop = run.workshop(recipe=recipe)
         return [
-            workshop.choose(each, gauge) for each in every(partial(workshop.train, method, s) for s in seeds)
+            workshop.choose(each, counter)
+            for each in every(partial(workshop.train, method, s) for s in seeds)
         ]
 
     for number in range(settings.trials):
@@ -83,7 +84,7 @@ def _search(settings: Tuning, run: Run, say: Callable[[str], None]) -> tuple[opt
     return study, trials
 
 
-def _score(settings: Tuning, run: Run, ledger: Ledger) -> None:
+def _score(settings: Tuning, run: Run, writer: ResultsWriter) -> None:
     (limits,), (study, trials) = settings.budgets(), _search(settings, run, run.display.say)
     feasible = [
         trial for trial in study.trials if trial.number in trials and trial.constraints["budget"] <= 0
@@ -91,9 +92,9 @@ def _score(settings: Tuning, run: Run, ledger: Ledger) -> None:
     best = max(feasible, key=lambda trial: trial.value or 0, default=None)
     for position, seed in enumerate(settings.all_seeds()):
         charged = [choices[position] for choices in trials.values()]
-        ledger.add_trials("lagrangian", limits, seed, charged)
+        writer.add_trials("lagrangian", limits, seed, charged)
         if best:
-            ledger.add_row("lagrangian", limits, seed, [trials[best.number][position]], charged)
+            writer.add_row("lagrangian", limits, seed, [trials[best.number][position]], charged)
     if best:
         options = " ".join(
             f"--{name.replace('_', '-')} {value}" for name, value in _rounded(best.params).items()

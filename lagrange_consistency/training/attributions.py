@@ -5,9 +5,9 @@ import torch
 from torch.nn.functional import interpolate
 
 from lagrange_consistency.data.dataset import Dataset
+from lagrange_consistency.models.saved import Model
 from lagrange_consistency.shortcuts.replacement import replace_region
 from lagrange_consistency.training.device import send
-from lagrange_consistency.training.saved import Model
 
 SHOWN = 6
 PLACES, WINDOW = 8, 0.3  # along each side, and the share of the side that is painted over

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from lagrange_consistency.data.dataset import Augmentation
+from lagrange_consistency.data.schema import Augmentation
 
 
 def draw_changes(count: int, amounts: Augmentation, rng: np.random.Generator) -> np.ndarray:

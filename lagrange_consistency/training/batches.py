@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from lagrange_consistency.data.dataset import Cohort
+from lagrange_consistency.data.schema import Cohort
 
 LABELLED_SHARE = 0.5
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from lagrange_consistency.data.dataset import Augmentation, Dataset
+from lagrange_consistency.data.dataset import Dataset
+from lagrange_consistency.data.schema import Augmentation
 from lagrange_consistency.errors import InputError
+from lagrange_consistency.models.backbones import BUILT_IN, SMALL, weights_digest
 from lagrange_consistency.settings import LARGE_SIZE, SMALL_SIZE, Recipe
 from lagrange_consistency.training import ranks
-from lagrange_consistency.training.backbones import BUILT_IN, SMALL, weights_digest
 from lagrange_consistency.training.device import choose_device
 from lagrange_consistency.training.symmetry import settle_symmetries
 

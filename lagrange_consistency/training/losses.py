@@ -4,11 +4,11 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from lagrange_consistency.budget.weights import Weighted
+from lagrange_consistency.models.network import Heads, Network
 from lagrange_consistency.shortcuts.penalties import PENALTIES
 from lagrange_consistency.shortcuts.replacement import logit_change
 from lagrange_consistency.training.augment import augment
 from lagrange_consistency.training.batches import Batch
-from lagrange_consistency.training.models import Heads, Network
 
 
 def of_images(

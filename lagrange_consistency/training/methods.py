@@ -7,7 +7,7 @@ from lagrange_consistency.budget.constraints import bind, explanation, rule_surr
 from lagrange_consistency.budget.weights import FixedWeights, Weighted
 from lagrange_consistency.logic.semantic import semantic_loss
 from lagrange_consistency.settings import SHORTCUT, Limits
-from lagrange_consistency.training.validation import Judge
+from lagrange_consistency.training.validation import Validator
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,14 @@ class Method:
         """Whether its steps need an explanation penalty, which takes further passes."""
         return bool(self.limits.shortcut if self.limits else dict(self.weights).get(SHORTCUT))
 
-    def build(self, judge: Judge, regularizer: str) -> Weighted | None:
+    def build(self, validator: Validator, regularizer: str) -> Weighted | None:
         if self.limits is not None:
-            constraints = judge.gauge(self.limits, regularizer).constraints
+            constraints = validator.counter(self.limits, regularizer).constraints
             if self.name == "surrogate":
                 on_values = [replace(each, broken=each.surrogate) for each in constraints]
                 return Budget(constraints=on_values, confidence=None)
-            return Budget(constraints=constraints, confidence=judge.confidence, alike=judge.alike)
-        rules = judge.cohort.rules
+            return Budget(constraints=constraints, confidence=validator.confidence, alike=validator.alike)
+        rules = validator.cohort.rules
         surrogates = rule_surrogates(rules, "exact" if self.name == "semantic-split" else regularizer)
         surrogates |= {"semantic": bind(semantic_loss, rules), SHORTCUT: explanation}
         used = {name: weight for name, weight in self.weights if weight}

@@ -9,22 +9,22 @@ from torch import Tensor
 
 from lagrange_consistency.budget.budget import Budget
 from lagrange_consistency.budget.constraints import flipped
-from lagrange_consistency.budget.gauge import Reading
+from lagrange_consistency.budget.counting import MeasuredRates
 from lagrange_consistency.budget.weights import Weighted
 from lagrange_consistency.errors import TrainingError
 from lagrange_consistency.logic.rates import RATES
 from lagrange_consistency.settings import SHORTCUT
 from lagrange_consistency.training.defaults import Plan
 from lagrange_consistency.training.methods import Method
-from lagrange_consistency.training.validation import Judge
+from lagrange_consistency.training.validation import Validator
 
 OPENING = 4096  # images at most
 EXPECTED_BREAKS = 8  # in a sample that is at its target
 
 
 class Monitor:
-    def __init__(self, judge: Judge, method: Method, term: Weighted | None) -> None:
-        self.judge, self.method = judge, method
+    def __init__(self, validator: Validator, method: Method, term: Weighted | None) -> None:
+        self.validator, self.method = validator, method
         self.budget = term if isinstance(term, Budget) else None
         self.history: list[dict[str, float]] = []
         self.targets: list[float] = []  # those of the whole split, which a sample cannot give
@@ -33,27 +33,27 @@ class Monitor:
         """As many validation rows as a reading needs, but no more than a 64th of the images trained on."""
         size = 4 * plan.batch_size
         if self.budget and self.targets:
-            tightest = np.maximum(self.targets, self.budget.gauge.eps / 4).min()
-            needed = np.inf if self.judge.parts or self.method.explains else EXPECTED_BREAKS / tightest
+            tightest = np.maximum(self.targets, self.budget.counter.eps / 4).min()
+            needed = np.inf if self.validator.parts or self.method.explains else EXPECTED_BREAKS / tightest
             size = max(size, round(min(needed, plan.steps * plan.batch_size / 64)))
         return self._draw(step, size)
 
     def opening(self, step: int) -> np.ndarray:
         """The rows of a budget's first reading. It sets the targets, and those by class need every row."""
         self.targets = []
-        return self.judge.rows if self.budget and self.judge.by_class else self._draw(step, OPENING)
+        return self.validator.rows if self.budget and self.validator.by_class else self._draw(step, OPENING)
 
     def read(
         self, step: int, loss: float, logits: Sequence[Tensor], rows: np.ndarray, steer: bool = True
     ) -> bool:
         """Record the logits of validation `rows`. Returns False if they are over a budget's targets."""
-        outputs, cohort = self.judge.outputs(logits, rows), self.judge.cohort
+        outputs, cohort = self.validator.outputs(logits, rows), self.validator.cohort
         if not outputs.finite():
             raise TrainingError.not_finite(step)
-        entry = {"step": step, "loss": loss, "accuracy": self.judge.accuracy(outputs, rows)}
+        entry = {"step": step, "loss": loss, "accuracy": self.validator.accuracy(outputs, rows)}
         for name, broken in RATES.items():
             entry[f"rate/{name}"] = broken(*outputs[:2], cohort.rules).double().mean().item()
-        if self.judge.marked is not None and (marked := outputs.context["marked"]).any():
+        if self.validator.marked is not None and (marked := outputs.context["marked"]).any():
             entry[f"rate/{SHORTCUT}"] = flipped(outputs)[marked].double().mean().item()
         self.history.append(entry)
         if not steer:
@@ -62,15 +62,15 @@ class Monitor:
             entry |= {f"multiplier/{name}": weight for name, weight in self.method.weights}
             return True
 
-        rates, targets = self.budget.gauge.read(outputs, cohort.groups[rows])
-        if len(rows) == len(self.judge.rows):
+        rates, targets = self.budget.counter.read(outputs, cohort.groups[rows])
+        if len(rows) == len(self.validator.rows):
             self.targets = targets.tolist()
         elif not self.targets:  # they depend on which images count, and not on any logit
-            every = self.judge.rows
+            every = self.validator.rows
             blank = [torch.zeros(len(every), *part.shape[1:]) for part in logits]
-            found = self.budget.gauge.read(self.judge.outputs(blank, every), cohort.groups[every])
+            found = self.budget.counter.read(self.validator.outputs(blank, every), cohort.groups[every])
             self.targets = found.targets.tolist()
-        reading = Reading(rates, np.array(self.targets))
+        reading = MeasuredRates(rates, np.array(self.targets))
         self.budget.step(reading)
         measured = "surrogate" if self.method.name == "surrogate" else "rate"
         for kind, values in {
@@ -78,12 +78,12 @@ class Monitor:
             "target": reading.targets,
             "multiplier": self.budget.weights.cpu().numpy(),
         }.items():
-            named = zip(self.budget.gauge.names, values.tolist(), strict=True)
+            named = zip(self.budget.counter.names, values.tolist(), strict=True)
             entry |= {f"{kind}/{name}": value for name, value in named if not np.isnan(value)}
         return reading.excess <= 0
 
     def _draw(self, step: int, size: int) -> np.ndarray:
-        return np.sort(np.random.default_rng(step).permutation(self.judge.rows)[:size])
+        return np.sort(np.random.default_rng(step).permutation(self.validator.rows)[:size])
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": list(self.history), "targets": self.targets}

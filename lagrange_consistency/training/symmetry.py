@@ -13,7 +13,8 @@ from scipy.special import stdtrit
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, conv2d, interpolate
 
-from lagrange_consistency.data.dataset import Augmentation, Dataset
+from lagrange_consistency.data.dataset import Dataset
+from lagrange_consistency.data.schema import Augmentation
 from lagrange_consistency.training.augment import warp
 
 FEWEST_IMAGES, MOST_IMAGES = 40, 1000  # with a label; below the first, nothing could be detected

@@ -14,19 +14,19 @@ from torch import Tensor, nn
 from lagrange_consistency.budget.budget import Budget
 from lagrange_consistency.data.dataset import Dataset
 from lagrange_consistency.errors import TrainingError
+from lagrange_consistency.models.backbones import build_backbone
+from lagrange_consistency.models.network import Network
 from lagrange_consistency.training import ranks
 from lagrange_consistency.training.augment import augment
-from lagrange_consistency.training.backbones import build_backbone
 from lagrange_consistency.training.batches import Batch
 from lagrange_consistency.training.defaults import Plan
 from lagrange_consistency.training.device import prepare_for_training, send
-from lagrange_consistency.training.feed import Feed
+from lagrange_consistency.training.loader import BatchLoader
 from lagrange_consistency.training.losses import of_features, of_images
 from lagrange_consistency.training.methods import Method
-from lagrange_consistency.training.models import Network
 from lagrange_consistency.training.monitor import Monitor
 from lagrange_consistency.training.step import Losses, Step
-from lagrange_consistency.training.validation import Judge
+from lagrange_consistency.training.validation import Validator
 
 WARM_UP_READINGS, READINGS, FINISH_READINGS = 4, 25, 30
 FINISH_STEPS = 8  # between two readings
@@ -44,18 +44,24 @@ class Trainer:
     reading, and all count the rates over all the shares, so their multipliers stay the same.
     """
 
-    def __init__(self, dataset: Dataset, judge: Judge, plan: Plan, seed: int, method: Method) -> None:
-        self.dataset, self.judge, self.plan, self.seed, self.method = dataset, judge, plan, seed, method
+    def __init__(self, dataset: Dataset, validator: Validator, plan: Plan, seed: int, method: Method) -> None:
+        self.dataset, self.validator, self.plan, self.seed, self.method = (
+            dataset,
+            validator,
+            plan,
+            seed,
+            method,
+        )
         self.device = torch.device(plan.device)
         prepare_for_training(self.device)
         self.network = _initial_network(dataset, plan, seed).to(self.device)
         self.optimizer = self._optimizer(self.network, plan.weight_decay)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=plan.precision == "fp16")
-        self.term = method.build(judge, plan.regularizer)
+        self.term = method.build(validator, plan.regularizer)
         if self.term:
             self.term.to(self.device)
-        self.feed = Feed(dataset, judge.subgroups, plan, seed)
-        self.monitor = Monitor(judge, method, self.term)
+        self.loader = BatchLoader(dataset, validator.subgroups, plan, seed)
+        self.monitor = Monitor(validator, method, self.term)
         self.step, self.seconds = 0, 0.0
         self.best: dict[str, Any] = {}  # the most accurate checkpoint, where the plan keeps it
         self.loss = torch.zeros((), device=self.device)  # a running mean
@@ -76,9 +82,11 @@ class Trainer:
             if not self.network.training:
                 self.network.train()
             self._phase = self._phase or self._begin_phase()
-            self._descend(self._phase, self.feed.pieces(self.step), self._learning_rate())
+            self._descend(self._phase, self.loader.pieces(self.step), self._learning_rate())
             if self.step in readings:
-                rows = self.judge.rows if plan.keep_most_accurate else self.monitor.sample(self.step, plan)
+                rows = (
+                    self.validator.rows if plan.keep_most_accurate else self.monitor.sample(self.step, plan)
+                )
                 self._read(rows, steer=self.step > plan.warm_up_steps)
             self.seconds += time.perf_counter() - started
             on_step(self)
@@ -88,7 +96,7 @@ class Trainer:
         started, self._phase = time.perf_counter(), None
         if self.best:
             self.network.load_state_dict(self.best["network"])
-        heads, rows = self.network.heads, self.judge.rows
+        heads, rows = self.network.heads, self.validator.rows
         validation = self._embed(rows, exact=True)
         checkpoints = [copy.deepcopy(heads.state_dict())]
         if self.plan.finish:
@@ -137,7 +145,7 @@ class Trainer:
         """Leave the stem's budget for this training's own."""
         stem = self.method.stem
         if stem and stem != self.method.limits and isinstance(self.term, Budget):
-            self.term.adopt(self.judge.gauge(stem).eps)
+            self.term.adopt(self.validator.counter(stem).eps)
             self._read(self.monitor.opening(self.step), steer=True)
 
     def _begin_phase(self) -> Step:
@@ -160,14 +168,14 @@ class Trainer:
         encoded = [
             (self.network.features(*augment(piece.inputs, piece.changes, piece.masks)), *piece[1:-1])
             for step in range(self.step, self.step + count)
-            for piece in self.feed.pieces(step)
+            for piece in self.loader.pieces(step)
         ]
         return Batch(*map(torch.cat, zip(*encoded, strict=True)))
 
     def _embed(self, rows: np.ndarray, exact: bool) -> Tensor:
         """The features of this rank's share of `rows`, under the first rank's batch statistics."""
         ranks.copy_from_first(self.network.buffers())
-        return self.network.embed(self.feed.images, rows[ranks.share(len(rows))], self.dataset.masks, exact)
+        return self.network.embed(self.loader.images, rows[ranks.share(len(rows))], self.dataset.masks, exact)
 
     @torch.no_grad()
     def _record(self, features: Tensor, rows: np.ndarray, steer: bool = True) -> bool:

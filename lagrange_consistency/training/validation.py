@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lagrange_consistency.budget import bounds
 from lagrange_consistency.budget.constraints import Outputs, Parts, limited
-from lagrange_consistency.budget.gauge import Gauge, Reading
+from lagrange_consistency.budget.counting import MeasuredRates, RateCounter
 from lagrange_consistency.data.dataset import Dataset
 from lagrange_consistency.data.subgroups import subgroups
 from lagrange_consistency.logic.repair import as_logits, decide
@@ -19,8 +19,8 @@ from lagrange_consistency.shortcuts.replacement import logit_change
 from lagrange_consistency.training.scores import overall_accuracy
 
 
-class Judgement(NamedTuple):
-    reading: Reading
+class ValidationScore(NamedTuple):
+    reading: MeasuredRates
     accuracy: float
 
     @property
@@ -29,7 +29,7 @@ class Judgement(NamedTuple):
         return -max(self.reading.excess, 0.0), self.accuracy
 
 
-class Judge:
+class Validator:
     """Builds the gauges for a cohort's budgets, and reads them on its rows."""
 
     def __init__(
@@ -59,9 +59,9 @@ class Judge:
         )
         self.alike = bounds.likeness(np.column_stack([of_class, labels[:, 1:]]), cohort.groups[seen])
 
-    def gauge(self, limits: Limits, regularizer: str = DEFAULT_REGULARIZER) -> Gauge:
+    def counter(self, limits: Limits, regularizer: str = DEFAULT_REGULARIZER) -> RateCounter:
         constraints = limited(self.cohort.rules, limits, regularizer, self.parts)
-        return Gauge(constraints, self.confidence, self.alike)
+        return RateCounter(constraints, self.confidence, self.alike)
 
     def outputs(self, logits: Sequence[Tensor], rows: np.ndarray, repaired: bool = False) -> Outputs:
         """From the heads' output on `Network.features`, which has a second view where the task has masks."""
@@ -82,11 +82,13 @@ class Judge:
         labels = self.cohort.classes[rows], self.cohort.findings[rows]
         return overall_accuracy(predicted.numpy(), present.numpy(), *labels)
 
-    def judge(self, logits: Sequence[Tensor], gauge: Gauge, repaired: bool = False) -> Judgement:
+    def score(
+        self, logits: Sequence[Tensor], counter: RateCounter, repaired: bool = False
+    ) -> ValidationScore:
         """Of logits for the whole validation split."""
         outputs = self.outputs(logits, self.rows, repaired)
-        return Judgement(
-            gauge.read(outputs, self.cohort.groups[self.rows]), self.accuracy(outputs, self.rows)
+        return ValidationScore(
+            counter.read(outputs, self.cohort.groups[self.rows]), self.accuracy(outputs, self.rows)
         )
 
 

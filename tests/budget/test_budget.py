@@ -8,7 +8,7 @@ import torch
 
 from lagrange_consistency import EDEMA, Budget, Constraint, InputError, Limits, Parts
 from lagrange_consistency.budget import dual
-from lagrange_consistency.budget.gauge import Reading
+from lagrange_consistency.budget.counting import MeasuredRates
 
 
 def logits(size, incompatible=0):
@@ -36,10 +36,10 @@ def test_multipliers_stay_between_zero_and_the_cap():
 @pytest.mark.parametrize("needed", [0.05, 1, 10])
 def test_one_controller_finds_any_multiplier_at_any_eps(eps, needed):
     budget, target = Budget(EDEMA, eps), np.full(2, 0.7 * eps)
-    budget.step(Reading(target, target))
+    budget.step(MeasuredRates(target, target))
     for _ in range(90):
         rates = target * (needed / budget.weights.numpy().clip(1e-3)) ** 0.6
-        budget.step(Reading(rates, target))
+        budget.step(MeasuredRates(rates, target))
     assert 0.5 <= (rates / target).min() <= (rates / target).max() <= 1
 
 
@@ -96,7 +96,7 @@ def test_budgets_by_predicted_class_count_that_class_alone():
     classes, findings = logits(100)
     classes[:20, 3] = 9
     budget = Budget(EDEMA, Limits.of(None, total=0.1), parts=[Parts.by_class(EDEMA)])
-    assert budget.gauge.names[1] == "inconsistency: predicted none"
+    assert budget.counter.names[1] == "inconsistency: predicted none"
     np.testing.assert_equal(budget.update(classes, findings).rates, [0.2, 0, np.nan, np.nan, 1])
 
 

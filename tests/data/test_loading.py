@@ -9,10 +9,11 @@ import pytest
 from PIL import Image
 
 from lagrange_consistency.data.cohort import read_cohort
+from lagrange_consistency.data.copies import check_leaks
 from lagrange_consistency.data.dataset import Preprocessing
 from lagrange_consistency.data.images import IMAGES, read_images
 from lagrange_consistency.data.loading import load_dataset
-from lagrange_consistency.data.splits import check_leaks, check_splits
+from lagrange_consistency.data.splits import check_splits
 
 
 def noise(seed, shape=(24, 20)):

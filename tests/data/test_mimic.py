@@ -12,10 +12,10 @@ import pytest
 from lagrange_consistency import Results, load_model
 from lagrange_consistency.cli import main
 from lagrange_consistency.data.cohort import read_cohort
-from lagrange_consistency.data.dataset import SPLITS
 from lagrange_consistency.data.mimic import GRADE_CAVEAT, build_task
 from lagrange_consistency.data.phantom.patients import label_table, sample_patients
 from lagrange_consistency.data.phantom.radiograph import radiographs
+from lagrange_consistency.data.schema import SPLITS
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import EDEMA
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lagrange_consistency.data.cohort import read_cohort
-from lagrange_consistency.data.dataset import Augmentation
+from lagrange_consistency.data.schema import Augmentation
 
 ROOT = Path(__file__).parents[2]
 WBCATT = ROOT.parent / "shared/data/wbcatt/full.yaml"

@@ -8,8 +8,8 @@ import torch
 from experiments.planted import with_patch
 from lagrange_consistency import Budget, Comparison, InputError, Limits, Recipe, compare, evaluate, load_model
 from lagrange_consistency.data.cohort import read_cohort
-from lagrange_consistency.data.dataset import Augmentation
 from lagrange_consistency.data.loading import load_dataset
+from lagrange_consistency.data.schema import Augmentation
 from lagrange_consistency.logic.rules import Rules
 from lagrange_consistency.settings import ShortcutPenalty
 from lagrange_consistency.shortcuts.penalties import PENALTIES

@@ -8,7 +8,7 @@ import pytest
 
 from lagrange_consistency import Results, storage
 from lagrange_consistency.cli import main
-from lagrange_consistency.training import workshop
+from lagrange_consistency.training import cache as workshop
 from lagrange_consistency.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("no_reporting")

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from lagrange_consistency import EDEMA, Budget, Recipe, Tuning, tune
-from lagrange_consistency.budget.gauge import Reading
+from lagrange_consistency.budget.counting import MeasuredRates
 from lagrange_consistency.logic.rules import RULES
 from lagrange_consistency.studies.search import search
-from lagrange_consistency.training.validation import Judgement
+from lagrange_consistency.training.validation import ValidationScore
 
-GAUGE, TARGETS = Budget(EDEMA, 0.05).gauge, np.full(2, 0.035)
+GAUGE, TARGETS = Budget(EDEMA, 0.05).counter, np.full(2, 0.035)
 QUICK = Recipe(steps=16, image_size=16, batch_size=16, device="cpu")
 
 
@@ -20,7 +20,7 @@ def simulated(needed, slope):
     def train(weights):
         rates = TARGETS * (np.array(needed) / weights) ** slope
         return SimpleNamespace(
-            weights=weights, judgement=Judgement(Reading(rates, TARGETS), 1 - sum(weights) / 100)
+            weights=weights, score=ValidationScore(MeasuredRates(rates, TARGETS), 1 - sum(weights) / 100)
         )
 
     return train
@@ -30,7 +30,7 @@ def simulated(needed, slope):
 @pytest.mark.parametrize("needed", [(0.03, 8), (1, 1), (20, 0.2)])
 def test_eight_trials_home_in_on_both_targets(needed, slope):
     trials = search(RULES, 8, GAUGE, simulated(needed, slope))
-    rates = max(trials, key=lambda trial: trial.judgement.rank).judgement.reading.rates
+    rates = max(trials, key=lambda trial: trial.score.rank).score.reading.rates
     assert (rates <= TARGETS).all() and (rates > 0.7 * TARGETS).all()
     assert len({trial.weights for trial in trials}) == 8
 

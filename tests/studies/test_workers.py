@@ -33,7 +33,7 @@ import sys, time
 from pathlib import Path
 from lagrange_consistency.cli import main
 from lagrange_consistency.studies.running import Run
-from lagrange_consistency.training import workshop
+from lagrange_consistency.training import cache as workshop
 
 def on_step(run, description, step, steps):
     with open("steps", "a") as file:

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from lagrange_consistency.training.convolution import WIDE, AsProducts
+from lagrange_consistency.models.convolution import WIDE, AsProducts
 
 pairs = st.tuples(st.integers(1, 3), st.integers(1, 3))
 

@@ -15,11 +15,11 @@ from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.dataset import Masks
 from lagrange_consistency.data.loading import load_dataset
 from lagrange_consistency.shortcuts.penalties import PENALTIES
-from lagrange_consistency.training import feed
+from lagrange_consistency.training import loader
 from lagrange_consistency.training.defaults import make_plan
 from lagrange_consistency.training.methods import Method
 from lagrange_consistency.training.trainer import Trainer
-from lagrange_consistency.training.validation import Judge
+from lagrange_consistency.training.validation import Validator
 
 LAGRANGIAN = Method("lagrangian", limits=Limits.of(0.1))
 SHORTCUT = Method("lagrangian", limits=Limits.of(0.1, shortcut=0.1))
@@ -39,7 +39,7 @@ def trainer(dataset, method=LAGRANGIAN, **changes):
         dataset = replace(dataset, masks=masks)
     plan = make_plan(Recipe(backbone="small", steps=30, batch_size=16, warm_up=0.3, device="cpu"), dataset)
     return Trainer(
-        dataset, Judge(dataset, by_class=True, by_column=["view"]), replace(plan, **changes), 0, method
+        dataset, Validator(dataset, by_class=True, by_column=["view"]), replace(plan, **changes), 0, method
     )
 
 
@@ -108,14 +108,14 @@ def test_fp16_skips_a_step_that_overflows_and_resumes_with_its_scale(dataset):
 
 
 def test_images_stay_on_the_device_only_if_they_fit(dataset, monkeypatch):
-    monkeypatch.setattr(feed, "_COPIED_AT_ONCE", 5000)
+    monkeypatch.setattr(loader, "_COPIED_AT_ONCE", 5000)
     own = replace(dataset, images=np.array(dataset.images))
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (dataset.images.nbytes, 2**40))
     streamed = trained(own, images_on_device=True)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (2**40, 2**40))
     resident = trained(own, images_on_device=True)
-    assert streamed.feed.images is own.images and isinstance(resident.feed.images, torch.Tensor)
-    assert trainer(own, images_on_device=True).feed.images is resident.feed.images
+    assert streamed.loader.images is own.images and isinstance(resident.loader.images, torch.Tensor)
+    assert trainer(own, images_on_device=True).loader.images is resident.loader.images
     assert torch.equal(weights(streamed), weights(resident))
 
 
@@ -174,7 +174,7 @@ def test_a_replayed_step_follows_the_batch_the_learning_rate_and_the_multipliers
 def test_each_precision_learns_on_a_gpu(dataset, precision, fast):
     options = {"cuda_graph": fast, "images_on_device": fast, "accumulate": 1 + fast}
     run = trained(dataset, device="cuda", steps=400, warm_up_steps=200, precision=precision, **options)
-    assert isinstance(run.feed.images, torch.Tensor) == fast
+    assert isinstance(run.loader.images, torch.Tensor) == fast
     assert run.monitor.history[-1]["loss"] < 0.9 * run.monitor.history[0]["loss"]
 
 

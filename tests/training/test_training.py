@@ -8,16 +8,16 @@ import torch
 
 from lagrange_consistency import InputError, Limits, Recipe
 from lagrange_consistency.data.cohort import read_cohort
-from lagrange_consistency.data.dataset import Augmentation
 from lagrange_consistency.data.loading import load_dataset
+from lagrange_consistency.data.schema import Augmentation
+from lagrange_consistency.models.backbones import build_backbone
 from lagrange_consistency.training.augment import augment, draw_changes
-from lagrange_consistency.training.backbones import build_backbone
 from lagrange_consistency.training.batches import Sampler
 from lagrange_consistency.training.defaults import image_sizes, make_plan
 from lagrange_consistency.training.methods import Method
 from lagrange_consistency.training.symmetry import settle_symmetries
 from lagrange_consistency.training.trainer import Trainer
-from lagrange_consistency.training.validation import Judge
+from lagrange_consistency.training.validation import Validator
 
 LAGRANGIAN = Method("lagrangian", limits=Limits.of(0.1))
 STILL = Augmentation(False, False, 0, 0, 0, 0, 0)
@@ -30,7 +30,7 @@ def dataset(small_phantom):
 
 def trainer(dataset, method=LAGRANGIAN, **recipe):
     plan = make_plan(Recipe(**{"steps": 40, "batch_size": 16, "device": "cpu"} | recipe), dataset)
-    return Trainer(dataset, Judge(dataset), plan, 0, method)
+    return Trainer(dataset, Validator(dataset), plan, 0, method)
 
 
 def same_weights(one, other):
@@ -65,7 +65,7 @@ def test_targets_are_those_of_the_whole_split_even_if_a_sample_is_read(dataset, 
     plan, targets = make_plan(Recipe(steps=40, batch_size=16, device="cpu"), dataset), []
     for most in (200, 50):
         monkeypatch.setattr("lagrange_consistency.training.monitor.OPENING", most)
-        run = Trainer(dataset, Judge(dataset, **parts), plan, 0, LAGRANGIAN)
+        run = Trainer(dataset, Validator(dataset, **parts), plan, 0, LAGRANGIAN)
         run.run(21)
         targets.append(run.monitor.targets)
     assert targets[0] == targets[1] != []

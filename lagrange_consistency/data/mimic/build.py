@@ -11,10 +11,10 @@ import yaml
 from rich.console import Console
 from rich.progress import track
 
-from lagrange_consistency.data.dataset import SPLITS
 from lagrange_consistency.data.mimic.download import FRONTAL, image_states, open_reports, read_metadata
 from lagrange_consistency.data.mimic.labeller import COLUMNS, GRADE_CAVEAT, ReportLabels, label_report
 from lagrange_consistency.data.mimic.lists import given_grades, in_cohort, published_split
+from lagrange_consistency.data.schema import SPLITS
 from lagrange_consistency.data.splits import hash_split
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import EDEMA
@@ -122,7 +122,7 @@ def _label_studies(images: pd.DataFrame, read: Callable[[str, str], str]) -> dic
     subjects = dict(zip(images["study_id"], images["subject_id"], strict=True))
     return {
         study: label_report(text)
-        for study, subject in _progress(subjects.items(), len(subjects), "Reading reports")
+        for study, subject in _progress(subjects.items(), len(subjects), "ColumnReading reports")
         if (text := read(subject, study))
     }
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lagrange_consistency import storage
-from lagrange_consistency.report.results import Results
+from lagrange_consistency.results.reader import Results
 from lagrange_consistency.studies.tracking.folder import TOKEN, is_complete, log_folder, token
 from lagrange_consistency.studies.tracking.store import Store
 

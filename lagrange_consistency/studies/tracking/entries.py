@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from lagrange_consistency.logic.rules import RULES
-from lagrange_consistency.report.results import KEY, Results
+from lagrange_consistency.results.reader import KEY, Results
 from lagrange_consistency.settings import Limits
 from lagrange_consistency.studies.tracking.keys import RESULT, STUDY, TRAINING, class_key, finding_key, safe
 

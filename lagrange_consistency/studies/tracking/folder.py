@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 from filelock import FileLock
 
 from lagrange_consistency import storage
-from lagrange_consistency.report.results import MANIFEST, Results
+from lagrange_consistency.results.reader import MANIFEST, Results
 from lagrange_consistency.studies.tracking import entries
 from lagrange_consistency.studies.tracking.entries import Entry
 from lagrange_consistency.studies.tracking.keys import STUDY, TRAINING

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 
-from lagrange_consistency.report.results import Results
+from lagrange_consistency.results.reader import Results
 from lagrange_consistency.studies.tracking import backlog
 from lagrange_consistency.studies.tracking.folder import log_folder
 from lagrange_consistency.studies.tracking.store import Store, cause, experiment_name, without_secrets

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from lagrange_consistency.data.dataset import Masks
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import Rules
+from lagrange_consistency.models.convolution import AsProducts
 from lagrange_consistency.shortcuts.replacement import replace_region
-from lagrange_consistency.training.convolution import AsProducts
 from lagrange_consistency.training.device import has_bf16, mixed_precision, send, take
 
 

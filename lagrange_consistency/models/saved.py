@@ -18,10 +18,10 @@ from lagrange_consistency.data.dataset import Masks, Preprocessing
 from lagrange_consistency.data.images import find_images, read_images
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import Rules
-from lagrange_consistency.training.backbones import build_backbone
+from lagrange_consistency.models.backbones import build_backbone
+from lagrange_consistency.models.network import Network
+from lagrange_consistency.models.predictions import prediction_table
 from lagrange_consistency.training.device import choose_device
-from lagrange_consistency.training.models import Network
-from lagrange_consistency.training.predictions import prediction_table
 
 FORMAT = 1
 _KEY = "lagrange_consistency"

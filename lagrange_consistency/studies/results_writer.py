@@ -10,13 +10,13 @@ import pandas as pd
 import torch
 
 from lagrange_consistency import storage
-from lagrange_consistency.report.results import KEY
+from lagrange_consistency.results.reader import KEY
 from lagrange_consistency.settings import Limits
 from lagrange_consistency.spreadsheets import write_csv
 from lagrange_consistency.studies.scoring import score
 from lagrange_consistency.training.attributions import attributions
-from lagrange_consistency.training.validation import Judge
-from lagrange_consistency.training.workshop import Choice
+from lagrange_consistency.training.cache import Choice
+from lagrange_consistency.training.validation import Validator
 
 FIRST_COLUMNS = [
     *KEY,
@@ -26,12 +26,12 @@ FIRST_COLUMNS = [
 ]
 
 
-class Ledger:
+class ResultsWriter:
     """The only place where test images are looked at: each row is scored once its choices are made."""
 
-    def __init__(self, folder: Path, judges: Sequence[Judge]) -> None:
-        self.folder, self.judge = folder, judges[-1]
-        tested = np.concatenate([judge.cohort.rows("test") for judge in judges])
+    def __init__(self, folder: Path, validators: Sequence[Validator]) -> None:
+        self.folder, self.validator = folder, validators[-1]
+        tested = np.concatenate([validator.cohort.rows("test") for validator in validators])
         self.order, self.tested = np.argsort(tested), np.sort(tested)
         self.tables: dict[str, list[dict[str, Any]]] = defaultdict(list)
 
@@ -58,12 +58,14 @@ class Ledger:
                     maps = attributions(model, dataset, rows[dataset.masks.marked[rows]])
                     self._save_arrays(f"attributions/{name}.npz", maps)
         classes, findings = (torch.cat(part)[self.order] for part in zip(*parts, strict=True))
-        scored = score(self.judge, self.judge.gauge(limits), self.tested, (classes, findings), repaired)
+        scored = score(
+            self.validator, self.validator.counter(limits), self.tested, (classes, findings), repaired
+        )
 
         final = choices[-1]
         row: dict[str, Any] = key | scored.summary | _on_validation(final)
         row |= {
-            "within_target": all(choice.judgement.reading.excess <= 0 for choice in choices),
+            "within_target": all(choice.score.reading.excess <= 0 for choice in choices),
             "trainings": len(charged),
             "seconds": round(sum(trial.record["seconds"] for trial in charged), 2),
             "run_id": "",
@@ -78,7 +80,7 @@ class Ledger:
 
         self.tables["results"].append(row)
         self.tables["findings"] += [key | each for each in scored.findings]
-        for budget, rate, target in zip(scored.budgets, *final.judgement.reading, strict=True):
+        for budget, rate, target in zip(scored.budgets, *final.score.reading, strict=True):
             steering = {"validation_rate": rate, "target": target}
             self.tables["budgets"].append(
                 key | budget | steering | {"multiplier": final.multipliers.get(budget["name"])}
@@ -87,10 +89,12 @@ class Ledger:
 
     def close(self) -> None:
         """Write the tables. results.csv comes last, so a folder that has it is finished."""
-        cohort, rows = self.judge.cohort, self.tested
+        cohort, rows = self.validator.cohort, self.tested
         truth = {name: getattr(cohort, name)[rows] for name in ("groups", "classes", "findings")}
         truth["paths"] = np.array([str(cohort.paths[row]) for row in rows])
-        truth["marked"] = np.zeros(len(rows), bool) if self.judge.marked is None else self.judge.marked[rows]
+        truth["marked"] = (
+            np.zeros(len(rows), bool) if self.validator.marked is None else self.validator.marked[rows]
+        )
         self._save_arrays("truth.npz", truth)
         for name in ("trials", "findings", "budgets", "results"):
             table = pd.DataFrame(self.tables[name])
@@ -107,13 +111,13 @@ _TUNED = ("backbone", "learning_rate", "weight_decay", "batch_size", "regularize
 
 
 def _on_validation(choice: Choice) -> dict[str, Any]:
-    reading = choice.judgement.reading
+    reading = choice.score.reading
     with np.errstate(divide="ignore", invalid="ignore"):
         used = np.nanmax(reading.rates / reading.targets, initial=0)
     return {
         "training": choice.record["training"],
         "weights": " ".join(f"{weight:g}" for weight in choice.record["weights"]),
-        "validation_accuracy": choice.judgement.accuracy,
+        "validation_accuracy": choice.score.accuracy,
         "within_target": reading.excess <= 0,
         "target_used": float(used),
     }

@@ -11,8 +11,8 @@ from lagrange_consistency.budget import bounds
 from lagrange_consistency.budget.constraints import Constraint, Outputs
 
 
-class Reading(NamedTuple):
-    """One value for each of a gauge's M rates."""
+class MeasuredRates(NamedTuple):
+    """One value for each of a counter's M rates."""
 
     rates: np.ndarray  # NaN where no image counts
     targets: np.ndarray
@@ -25,7 +25,7 @@ class Reading(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Gauge:
+class RateCounter:
     constraints: Sequence[Constraint]
     confidence: float | None = 0.95  # None aims at eps itself
     alike: float = 0.5  # the expected correlation between one patient's images
@@ -45,10 +45,10 @@ class Gauge:
         eligible = torch.cat([each.eligible(outputs) for each in self.constraints], dim=1)
         return broken.double().cpu().numpy(), eligible.cpu().numpy()
 
-    def read(self, outputs: Outputs, groups: np.ndarray | None = None) -> Reading:
+    def read(self, outputs: Outputs, groups: np.ndarray | None = None) -> MeasuredRates:
         return self.count(*self.measure(outputs), groups)
 
-    def count(self, broken: np.ndarray, eligible: np.ndarray, groups: np.ndarray | None) -> Reading:
+    def count(self, broken: np.ndarray, eligible: np.ndarray, groups: np.ndarray | None) -> MeasuredRates:
         sizes = eligible.sum(axis=0)
         rates = np.where(sizes > 0, broken.sum(axis=0) / sizes.clip(1), np.nan)
         patients = np.arange(len(broken)) if groups is None else np.asarray(groups)
@@ -56,7 +56,7 @@ class Gauge:
         targets = [
             self._target(owner, patients[rows]) for owner, rows in zip(owners, eligible.T, strict=True)
         ]
-        return Reading(rates, np.array(targets))
+        return MeasuredRates(rates, np.array(targets))
 
     def _target(self, constraint: Constraint, patients: np.ndarray) -> float:
         eps, size = constraint.eps, len(patients)

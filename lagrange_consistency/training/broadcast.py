@@ -1,4 +1,4 @@
-"""Under `torchrun` the first rank runs the study and writes. The others train what it orders."""
+"""Under `torchrun` the first rank runs the study and writes. The others train what it broadcast."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,14 +13,14 @@ from lagrange_consistency.training import ranks
 from lagrange_consistency.training.defaults import Plan
 from lagrange_consistency.training.methods import Method
 from lagrange_consistency.training.trainer import Trainer
-from lagrange_consistency.training.validation import Judge
+from lagrange_consistency.training.validation import Validator
 
 Finish = tuple[list[dict[str, Tensor]], Tensor]
 _ON_EVERY_RANK = InputError, TrainingError  # within an order, all ranks meet these at the same step
 
 
 @dataclass(frozen=True)
-class Order:
+class TrainingRequest:
     """Train from `state`, or from nothing, up to step `until`, or else to the end of the finish."""
 
     fold: int | None
@@ -31,9 +31,12 @@ class Order:
     until: int | None
 
     def carry_out(
-        self, dataset: Dataset, judge: Judge, on_step: Callable[[Trainer], None] = lambda trainer: None
+        self,
+        dataset: Dataset,
+        validator: Validator,
+        on_step: Callable[[Trainer], None] = lambda trainer: None,
     ) -> tuple[Trainer, Finish | None]:
-        trainer = Trainer(dataset, judge, self.plan, self.seed, self.method)
+        trainer = Trainer(dataset, validator, self.plan, self.seed, self.method)
         if self.state:
             trainer.load_state_dict(self.state)
         trainer.run(self.plan.steps if self.until is None else self.until, on_step)
@@ -42,7 +45,7 @@ class Order:
 
 @contextmanager
 def leading(identity: str) -> Iterator[None]:
-    """For the first rank: the block in which it gives orders. The others end as it does."""
+    """For the first rank: the block in which it gives broadcast. The others end as it does."""
     ranks.close_at_exit(False)
     ranks.announce(identity)
     try:
@@ -53,11 +56,11 @@ def leading(identity: str) -> Iterator[None]:
     _end(None)
 
 
-def follow(identity: str, data_of: Callable[[Order], tuple[Dataset, Judge]]) -> None:
+def follow(identity: str, data_of: Callable[[TrainingRequest], tuple[Dataset, Validator]]) -> None:
     ranks.close_at_exit(False)
     if ranks.announce() != identity:
         raise InputError(f"rank {ranks.own()} has other images, labels or settings than rank 0")
-    while isinstance(message := ranks.announce(), Order):
+    while isinstance(message := ranks.announce(), TrainingRequest):
         with suppress(*_ON_EVERY_RANK):  # the first rank decides what follows
             message.carry_out(*data_of(message))
     ranks.close_at_exit(True)

@@ -12,18 +12,18 @@ import numpy as np
 from torch import Tensor
 
 from lagrange_consistency import __version__, storage
-from lagrange_consistency.budget.gauge import Gauge
+from lagrange_consistency.budget.counting import RateCounter
 from lagrange_consistency.data.dataset import Dataset
+from lagrange_consistency.models.backbones import build_backbone
+from lagrange_consistency.models.network import Heads, Network
+from lagrange_consistency.models.saved import Model
 from lagrange_consistency.training import checkpoints, ranks
-from lagrange_consistency.training.backbones import build_backbone
+from lagrange_consistency.training.broadcast import TrainingRequest
 from lagrange_consistency.training.defaults import Plan
 from lagrange_consistency.training.exchange import Busy, Exchange
 from lagrange_consistency.training.methods import Method
-from lagrange_consistency.training.models import Heads, Network
-from lagrange_consistency.training.orders import Order
-from lagrange_consistency.training.saved import Model
 from lagrange_consistency.training.trainer import Trainer
-from lagrange_consistency.training.validation import Judge, Judgement
+from lagrange_consistency.training.validation import ValidationScore, Validator
 
 CHECKPOINT_SECONDS = 10.0
 CHECKPOINT_SPACING = 50  # times as long as saving takes, if that is longer
@@ -39,10 +39,10 @@ class Observer(Protocol):
 class Choice:
     """One checkpoint of a finished training, with how it does on validation."""
 
-    workshop: "Workshop"
+    workshop: "TrainingCache"
     record: dict[str, Any]
     checkpoint: int
-    judgement: Judgement
+    score: ValidationScore
 
     @property
     def multipliers(self) -> dict[str, float]:
@@ -51,23 +51,29 @@ class Choice:
         return {key.partition("/")[2]: value for key, value in entry.items() if key.startswith("multiplier/")}
 
 
-class Workshop:
+class TrainingCache:
     """Runs the trainings of one plan on one split of the data."""
 
     def __init__(
         self,
         folder: Path,
         dataset: Dataset,
-        judge: Judge,
+        validator: Validator,
         plan: Plan,
         observer: Observer,
         exchange: Exchange,
         fold: int | None = None,
     ) -> None:
-        self.folder, self.dataset, self.judge, self.plan, self.fold = folder, dataset, judge, plan, fold
+        self.folder, self.dataset, self.validator, self.plan, self.fold = (
+            folder,
+            dataset,
+            validator,
+            plan,
+            fold,
+        )
         self.observer, self.exchange = observer, exchange
         self._choices: dict[tuple[Any, ...], Choice] = {}
-        gauged = judge.confidence, [part.names for part in judge.parts], judge.subgroups
+        gauged = validator.confidence, [part.names for part in validator.parts], validator.subgroups
         self.identity = storage.digest(
             __version__,
             dataset.fingerprint(),
@@ -90,17 +96,19 @@ class Workshop:
         self.observer.on_finish(record, f"{method}, seed {seed}")
         return storage.read_json(record)
 
-    def choose(self, record: dict[str, Any], gauge: Gauge, repaired: bool = False) -> Choice:
-        """The most accurate checkpoint within the gauge's targets, or else the nearest to them.
+    def choose(self, record: dict[str, Any], counter: RateCounter, repaired: bool = False) -> Choice:
+        """The most accurate checkpoint within the counter's targets, or else the nearest to them.
 
         An unconstrained training is chosen from by accuracy alone, so that no budget touches it.
         """
-        key = record["training"], repaired, *gauge.names, *gauge.eps
+        key = record["training"], repaired, *counter.names, *counter.eps
         if key not in self._choices:
-            judgements = [self.judge.judge(logits, gauge, repaired) for logits in self._on_validation(record)]
-            order = [each.rank[record["method"] == "unconstrained" :] for each in judgements]
+            scores = [
+                self.validator.score(logits, counter, repaired) for logits in self._on_validation(record)
+            ]
+            order = [each.rank[record["method"] == "unconstrained" :] for each in scores]
             best = max(reversed(range(len(order))), key=order.__getitem__)
-            self._choices[key] = Choice(self, record, best, judgements[best])
+            self._choices[key] = Choice(self, record, best, scores[best])
         return self._choices[key]
 
     def model(self, choice: Choice, repaired: bool) -> Model:
@@ -113,7 +121,7 @@ class Workshop:
         network.heads.load_state_dict(weights["heads"][choice.checkpoint])
         network.to(self.plan.device)
         seen = self.dataset.hashes[np.isin(cohort.split, ("train", "val"))]
-        confidence = self.judge.confidence
+        confidence = self.validator.confidence
         return Model(network, cohort.rules, preprocessing, self.plan.backbone, repaired, [], confidence, seen)
 
     def _on_validation(self, record: dict[str, Any]) -> Iterator[tuple[Tensor, Tensor]]:
@@ -158,9 +166,9 @@ class Workshop:
 
             source = checkpoint if checkpoint.exists() else start
             state = checkpoints.load(source) if source else None
-            order = Order(self.fold, self.plan, seed, method, state, until)
+            order = TrainingRequest(self.fold, self.plan, seed, method, state, until)
             ranks.announce(order)
-            trainer, finish = order.carry_out(self.dataset, self.judge, on_step)
+            trainer, finish = order.carry_out(self.dataset, self.validator, on_step)
             if finish is None:
                 checkpoints.save(files[0], trainer.state_dict())
             else:

@@ -18,7 +18,7 @@ _COPIED_AT_ONCE = 2**26  # bytes
 _resident: dict[tuple[int, torch.device], Tensor] = {}
 
 
-class Feed:
+class BatchLoader:
     """All of a step's randomness, dropout included, derives from the seed, the step and the rank."""
 
     def __init__(self, dataset: Dataset, subgroups: np.ndarray, plan: Plan, seed: int) -> None:

@@ -1,0 +1,65 @@
+"""The subcommands that draft and check a task file."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tyro.conf import Positional
+
+from lagrange_consistency.settings import check_confidence
+
+if TYPE_CHECKING:
+    pass
+
+from lagrange_consistency.commands.output import DONE, say
+
+
+def check(task: Positional[Path], confidence: float = 0.95, images: bool = True) -> int:
+    """Show how a task is read, and what its splits can certify.
+
+    Args:
+        task: The task file.
+        confidence: The level of the bounds.
+        images: Also decode every image, and look for identical ones in two splits.
+    """
+    from rich.console import Console
+
+    from lagrange_consistency.budget.bounds import smallest_eps
+    from lagrange_consistency.data.cohort import read_cohort
+    from lagrange_consistency.data.copies import check_leaks
+    from lagrange_consistency.data.loading import load_dataset
+    from lagrange_consistency.data.splits import check_splits
+    from lagrange_consistency.report.check import print_check
+    from lagrange_consistency.settings import SMALL_SIZE
+
+    check_confidence(confidence)
+    cohort = read_cohort(task, require=())
+    try:
+        if images:
+            dataset = load_dataset(cohort, SMALL_SIZE)
+            cohort = dataset.cohort
+            check_leaks(dataset)
+    finally:  # the tables help even when an image does not open
+        print_check(cohort, Console(), lambda groups: smallest_eps(groups, confidence))
+    if images:
+        say(f"All {len(cohort.names):,} images can be read, and none is in two splits.")
+    for note in check_splits(cohort):
+        say(note)
+    return DONE
+
+
+def init(table: Positional[Path], out: Path | None = None, sheet: str = "") -> int:
+    """Draft a task file from a table.
+
+    Args:
+        table: The table of images and labels.
+        out: The file to write. Default: the table's name, ending in .yaml.
+        sheet: The workbook's sheet.
+    """
+    from lagrange_consistency.data.draft import draft_task
+    from lagrange_consistency.storage import refuse_existing, write_bytes
+
+    out = out or table.with_name(table.name.removesuffix(".gz")).with_suffix(".yaml")
+    refuse_existing(out)
+    write_bytes(out, draft_task(table, out, sheet).encode())
+    say(f"Wrote {out}. Fill in each class's rules, then run: lagrange-consistency check {out}")
+    return DONE

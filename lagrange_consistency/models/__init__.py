@@ -1,0 +1,1 @@
+"""Backbones, heads and saved models."""
