@@ -60,7 +60,7 @@ def large_jpegs(folder: Path, count: int) -> list[Path]:
 def many_rules(classes: int = 200, findings: int = 312) -> Rules:
     """Each class has a tenth of the findings in support, and two thirds against."""
     rng, names = np.random.default_rng(0), [f"finding {index}" for index in range(findings)]
-    {f"class {index}": rng.permutation(names).tolist() for index in range(classes)}
+    orders = {f"class {index}": rng.permutation(names).tolist() for index in range(classes)}
     rules = {
         name: {"supported_by": order[: findings // 10], "incompatible_with": order[findings // 3 :]}
         for name, order in orders.items()
