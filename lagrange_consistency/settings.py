@@ -6,11 +6,14 @@ This module imports nothing heavy, so that `--help` is quick.
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from tyro.conf import OmitArgPrefixes, arg
 
 from lagrange_consistency.errors import InputError
+
+if TYPE_CHECKING:
+    from lagrange_consistency.logic.rules import Rules
 
 MethodName = Literal[
     "lagrangian", "penalty", "semantic", "unconstrained", "repair", "semantic-split", "surrogate"
@@ -50,6 +53,7 @@ class Limits:
     insufficiency: float | None = None
     inconsistency: float | None = None
     shortcut: float | None = None
+    each_rule: float | None = None  # for a named rule that states no eps of its own
 
     @classmethod
     def of(
@@ -64,14 +68,19 @@ class Limits:
         given = [value for value in (eps, incompatible, insufficient, total, shortcut) if value is not None]
         for value in given:
             check_eps(value)
-        return cls(eps or max(given), incompatible or eps, insufficient or eps, total, shortcut)
+        return cls(eps or max(given), incompatible or eps, insufficient or eps, total, shortcut, eps)
 
     @property
     def on_rules(self) -> bool:
         return set(self.by_rate()) != {SHORTCUT}
 
-    def by_rate(self) -> dict[str, float]:
-        return {name: eps for name, eps in vars(self).items() if name != "eps" and eps is not None}
+    def by_rate(self, rules: "Rules | None" = None) -> dict[str, float]:
+        """Return the budget of each limited rate by name: each of `rules`, then any rule, then shortcuts."""
+        own = {"incompatibility": self.incompatibility, "insufficiency": self.insufficiency}
+        if each := getattr(rules, "each", None):
+            own = {rule.name: own.get(rule.name, rule.eps or self.each_rule) for rule in each}
+        own |= {"inconsistency": self.inconsistency, SHORTCUT: self.shortcut}
+        return {name: eps for name, eps in own.items() if eps is not None}
 
 
 @dataclass(frozen=True)
