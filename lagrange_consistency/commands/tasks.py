@@ -1,16 +1,11 @@
 """The subcommands that draft and check a task file."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tyro.conf import Positional
 
-from lagrange_consistency.settings import check_confidence
-
-if TYPE_CHECKING:
-    pass
-
 from lagrange_consistency.commands.output import DONE, say
+from lagrange_consistency.settings import check_confidence
 
 
 def check(task: Positional[Path], confidence: float = 0.95, images: bool = True) -> int:
@@ -27,7 +22,7 @@ def check(task: Positional[Path], confidence: float = 0.95, images: bool = True)
     from lagrange_consistency.data.cohort import read_cohort
     from lagrange_consistency.data.copies import check_leaks
     from lagrange_consistency.data.loading import load_dataset
-    from lagrange_consistency.data.splits import check_splits
+    from lagrange_consistency.data.splits import check_splits, require_rules
     from lagrange_consistency.report.check import print_check
     from lagrange_consistency.settings import SMALL_SIZE
 
@@ -44,6 +39,8 @@ def check(task: Positional[Path], confidence: float = 0.95, images: bool = True)
         say(f"All {len(cohort.names):,} images can be read, and none is in two splits.")
     for note in check_splits(cohort):
         say(note)
+    if cohort.mask_paths is None:  # masks give a budget on shortcuts, which needs no rule
+        require_rules(cohort)
     return DONE
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from lagrange_consistency import collector
 from lagrange_consistency.data.labels import LEFT_OUT, read_classes, read_finding, read_split, unseen_values
-from lagrange_consistency.data.schema import SPLITS, Cohort
+from lagrange_consistency.data.schema import SPLITS, Cohort, Crop, TaskImages
 from lagrange_consistency.data.spelling import MISSING_WORDS, loose
 from lagrange_consistency.data.splits import hash_split
 from lagrange_consistency.data.table import image_paths, locate, read_table, refuse
@@ -18,10 +18,10 @@ from lagrange_consistency.errors import InputError
 
 
 @collector.paused()
-def read_cohort(task_path: Path, require: Sequence[str] = SPLITS) -> Cohort:
+def read_cohort(task_path: Path, require: Sequence[str] = SPLITS, for_training: bool = True) -> Cohort:
     """Read a task file and its tables, but no image. The splits in `require` must have rows."""
     task = read_task(task_path)
-    table, files, masks, split = _read_tables(task, task_path.parent)
+    table, files, masks, split = _read_tables(task, task_path.parent, task.columns())
     classes, class_reading = read_classes(table[task.label], task)
     readings, notes = [class_reading], []
 
@@ -80,27 +80,59 @@ def read_cohort(task_path: Path, require: Sequence[str] = SPLITS) -> Cohort:
         notes=tuple(notes),
         grey=task.grey,
         leave_out_duplicates=task.duplicate_images == "leave_out",
-        mask_paths=masks[keep].tolist() if task.ignore_mask else None,
+        mask_paths=masks[task.ignore_mask][keep].tolist() if task.ignore_mask else None,
+        crop=_crop(task, table, {name: paths[keep] for name, paths in masks.items()}),
+        grey_range=task.grey_range,
+        group_ids=ids.tolist() if task.group else None,
     )
 
 
-def _read_tables(task: Task, home: Path) -> tuple[pd.DataFrame, np.ndarray, np.ndarray, np.ndarray]:
+def read_task_images(task_path: Path) -> TaskImages:
+    """Read which images a task file names. Its columns of labels, groups and splits need not exist."""
+    task = read_task(task_path)
+    task.ignore_mask = ""
+    wanted = [task.image, *(task.crop.columns() if task.crop else [])]
+    table, files, masks, _ = _read_tables(task, task_path.parent, wanted)
+    crop = _crop(task, table, masks)
+    return TaskImages(
+        table[task.image].tolist(), list(map(Path, files)), table.index.tolist(), crop, task.grey_range
+    )
+
+
+def _crop(task: Task, table: pd.DataFrame, masks: dict[str, np.ndarray]) -> Crop | None:
+    if not task.crop:
+        return None
+    if task.crop.mask:
+        return Crop(task.crop.margin, mask_paths=masks[task.crop.mask].tolist())
+    numbers = [pd.to_numeric(table[name], errors="coerce").astype(float) for name in task.crop.box]
+    return Crop(task.crop.margin, boxes=np.column_stack(numbers))
+
+
+def _read_tables(
+    task: Task, home: Path, wanted: list[str]
+) -> tuple[pd.DataFrame, np.ndarray, dict[str, np.ndarray], np.ndarray]:
     """All rows, with each one's image file, its mask file and the split of its table."""
-    tables, files, masks, split = [], [], [], []
+    tables, files, split = [], [], []
+    masks: dict[str, list] = {name: [] for name in (task.ignore_mask, task.crop and task.crop.mask) if name}
     for name, file in task.table.items():
         path = locate(home, file)
-        table = read_table(path, task.columns(), task.sheet)
+        table = read_table(path, wanted, task.sheet)
         if name:
             table.index = f"{name} table " + table.index
         folder = locate(home, task.image_folder) if task.image_folder else path.absolute().parent
         files += image_paths(table[task.image], folder, task.image_suffix)
-        if task.ignore_mask:
+        for column, found in masks.items():
             folder = locate(home, task.mask_folder) if task.mask_folder else folder
-            masks += _mask_paths(table[task.ignore_mask], folder, task.unknown)
+            found += _mask_paths(table[column], folder, task.unknown)
         split += [name] * len(table)
         tables.append(table)
     whole = pd.concat(tables).fillna("")
-    return whole, np.array(files, dtype=object), np.array(masks, dtype=object), np.array(split, dtype="U5")
+    return (
+        whole,
+        np.array(files, dtype=object),
+        {name: np.array(found, dtype=object) for name, found in masks.items()},
+        np.array(split, dtype="U5"),
+    )
 
 
 def _mask_paths(column: pd.Series, folder: Path, unknown: Sequence[str]) -> list[Path | None]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from lagrange_consistency.data.spelling import plain_paths
 from lagrange_consistency.logic.rules import Rules
 
 SPLITS = ("train", "val", "test")
@@ -17,7 +19,8 @@ UNKNOWN = -1
 class Augmentation:
     """Random changes to each training image. Every amount is the largest that is drawn.
 
-    Where a flip or the rotation is None, training finds out whether the labels allow it.
+    A flip or the rotation is None where the task does not say. Training then flips nothing, and turns
+    by up to 15 degrees.
     """
 
     horizontal_flip: bool | None = None
@@ -36,6 +39,27 @@ class ColumnReading:
     column: str
     target: str  # "class", "split" or a finding
     values: tuple[tuple[str, str, int], ...]  # raw value, meaning, number of rows
+
+
+@dataclass(frozen=True, eq=False)
+class Crop:
+    """The region of each image that the model sees, given by either masks or boxes."""
+
+    margin: float  # added on each side, as a share of the region's size
+    mask_paths: Sequence[Path | None] | None = None  # [N]; None where the cell is empty
+    boxes: np.ndarray | None = None  # float [N, 4]: x0, y0, x1, y1 in pixels; NaN where the cells are empty
+
+
+@dataclass(frozen=True, eq=False)
+class TaskImages:
+    """The images that a task file names, without their labels."""
+
+    names: list[str]  # as written in the table
+    paths: list[Path]
+    places: Sequence[str]  # the table and row of each image, for messages
+    crop: Crop | None
+    grey_range: tuple[float, float] | None
+    notes: tuple[str, ...] = ()  # what the user should hear, such as rows left out
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +83,21 @@ class Cohort:
     grey: bool = False
     leave_out_duplicates: bool = False
     mask_paths: Sequence[Path | None] | None = None  # [N], if the task has `ignore_mask`
+    crop: Crop | None = None
+    grey_range: tuple[float, float] | None = None  # the levels of black and white, if the task states them
+    group_ids: Sequence[str] | None = None  # [N]: each patient's id in one spelling, if the task has a group
+    unnamed_group: str = ""  # why new splits would leak, if the table seems to hold patients but no `group`
+
+    @cached_property
+    def by_name(self) -> np.ndarray:
+        """All rows in the order of their images' names, which does not depend on the table's order."""
+        return name_order(pd.Series(self.names, dtype="string"))
 
     def rows(self, split: str) -> np.ndarray:
-        return np.flatnonzero(self.split == split)
+        """The rows of a split, in the order of their images' names."""
+        return self.by_name[(self.split == split)[self.by_name]]
+
+
+def name_order(names: pd.Series) -> np.ndarray:
+    """The positions that sort images by name."""
+    return plain_paths(names).argsort(kind="stable").to_numpy(dtype=np.int64)

@@ -3,6 +3,9 @@
 import re
 import unicodedata
 
+import numpy as np
+import pandas as pd
+
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validate", "validation", "dev"], "val"),
@@ -23,3 +26,14 @@ def loose(text: str) -> str:
     text = " ".join(text.replace("_", " ").split()) or text
     number = _WHOLE_NUMBER.fullmatch(text)
     return str(int(number[1])) if number else text
+
+
+def loose_cells(column: pd.Series) -> np.ndarray:
+    """The loose form of each cell, as an array of objects."""
+    positions, values = pd.factorize(column)
+    return np.array([loose(value) for value in values.tolist()], dtype=object)[positions]
+
+
+def plain_paths(column: pd.Series) -> pd.Series:
+    """Paths with forward slashes and without a leading `./`."""
+    return column.str.replace("\\", "/", regex=False).str.removeprefix("./")

@@ -32,8 +32,10 @@ def fold_splits(data: Cohort | Dataset, k: int) -> list[np.ndarray]:
     cohort = data.cohort if isinstance(data, Dataset) else data
     if k < 2:
         raise InputError(f"--folds must be 2 or more, not {k}")
+    if cohort.unnamed_group:
+        raise InputError(f"--folds would put one patient in two splits: {cohort.unnamed_group}")
     used = np.isin(cohort.split, SPLITS[:2] if cohort.declared_split else SPLITS)
-    rows = np.array(sorted(np.flatnonzero(used), key=cohort.names.__getitem__), dtype=np.int64)
+    rows = cohort.by_name[used[cohort.by_name]]
     groups = cohort.groups[rows]
     if isinstance(data, Dataset) and len(rows):
         groups = _join(groups, data.copies[rows])
@@ -84,6 +86,15 @@ def _join(groups: np.ndarray, hashes: np.ndarray) -> np.ndarray:
     left, right = pd.factorize(groups)[0], pd.factorize(hashes)[0] + len(groups)
     graph = coo_array((np.ones(len(groups)), (left, right)), shape=(2 * len(groups),) * 2)
     return connected_components(graph, directed=False)[1][left]
+
+
+def require_rules(cohort: Cohort) -> None:
+    """Raise if the task has findings but no rule ties them to anything, so every budget would be met."""
+    rules = cohort.rules
+    if rules.findings and not any(rules.supported_by) and not any(rules.incompatible_with):
+        raise InputError(
+            "there is no rule to keep: list findings under a class's `supported_by` or `incompatible_with`"
+        )
 
 
 def check_splits(cohort: Cohort) -> list[str]:

@@ -16,10 +16,11 @@ def subgroups(cohort: Cohort, columns: Sequence[str]) -> tuple[dict[str, list[st
     """Each column's values, and int64 [N, columns] indices into them, with -1 for an empty cell.
 
     Values that differ only in case or spacing are one subgroup. Those of training and validation come
-    first, so that a value which only the test split has renumbers nothing.
+    first, so that a value which only the test split has renumbers nothing. The table's order does not matter.
     """
     headers = {loose(name): name for name in cohort.columns}
-    order = np.argsort(~np.isin(cohort.split, ("train", "val")), kind="stable")
+    held_out = ~np.isin(cohort.split[cohort.by_name], ("train", "val"))
+    order = cohort.by_name[np.argsort(held_out, kind="stable")]
     values, indices = {}, np.zeros((len(order), 0), dtype=np.int64)
     for column in dict.fromkeys(columns):
         if loose(column) not in headers:

@@ -5,7 +5,15 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from lagrange_consistency.data.schema import Augmentation
 from lagrange_consistency.data.spelling import SPLIT_WORDS, loose
@@ -64,6 +72,23 @@ class Fractions(_Section):
         return self
 
 
+class CropColumns(_Section):
+    """The columns that say which region of each image to keep."""
+
+    mask: str = ""
+    box: Words = []
+    margin: Annotated[float, Field(ge=0, le=10)] = 0.25
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> "CropColumns":
+        if bool(self.mask) == bool(self.box) or len(self.box) not in (0, 4):
+            raise ValueError("give either `mask: COLUMN` or `box: [x0, y0, x1, y1]`, which are four columns")
+        return self
+
+    def columns(self) -> list[str]:
+        return self.box or [self.mask]
+
+
 class Task(_Section):
     """The keys of a task file. `docs/data.md` describes each."""
 
@@ -89,6 +114,8 @@ class Task(_Section):
     missing_images: Literal["refuse", "leave_out"] = "refuse"
     duplicate_images: Literal["refuse", "leave_out"] = "refuse"
     grey: bool = False
+    grey_range: tuple[FiniteFloat, FiniteFloat] | None = None
+    crop: CropColumns | None = None
     augmentation: Augmentation = Augmentation()
 
     @field_validator("table", mode="before")
@@ -119,6 +146,13 @@ class Task(_Section):
                 findings[name] = source
         return findings
 
+    @field_validator("grey_range", mode="before")
+    @classmethod
+    def _two_levels(cls, content: Any) -> Any:
+        if not isinstance(content, list) or len(content) != 2:
+            raise ValueError("expected the levels of black and white, such as [0, 4095]")
+        return content
+
     @field_validator("augmentation", mode="before")
     @classmethod
     def _augmentation_keys(cls, content: Any) -> Any:
@@ -136,8 +170,10 @@ class Task(_Section):
     def _consistent(self) -> "Task":
         if self.split and "" not in self.table:
             raise ValueError("give either a table for each split or a `split` column, not both")
-        if self.mask_folder and not self.ignore_mask:
-            raise ValueError("`mask_folder` needs `ignore_mask`, the column of mask files")
+        if self.grey_range and self.grey_range[0] >= self.grey_range[1]:
+            raise ValueError("`grey_range` is [black, white], and black must be the lower level")
+        if self.mask_folder and not self.ignore_mask and not (self.crop and self.crop.mask):
+            raise ValueError("`mask_folder` needs `ignore_mask` or `crop`, to name the column of mask files")
         if self.ignore_mask and loose(self.ignore_mask) == loose(self.image):
             raise ValueError("`ignore_mask` names the column of images; name the one of mask files")
         if not all(name.strip() for name in [self.image, self.label, *self.classes, *self.findings]):
@@ -162,6 +198,7 @@ class Task(_Section):
     def columns(self) -> list[str]:
         """The columns that the table must have."""
         named = [self.image, self.label, self.group, self.split, self.ignore_mask]
+        named += self.crop.columns() if self.crop else []
         named += [finding.column for finding in self.findings.values()]
         return [name for name in dict.fromkeys(named) if name]
 

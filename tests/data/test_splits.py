@@ -37,7 +37,7 @@ def test_fractions_in_the_task_file(task):
     assert (cohort.split[::2] == cohort.split[1::2]).all()
     table = study(split=lambda patient: "test" if patient < 10 else "train")
     cohort = read_cohort(task(table, split_fractions="{train: 0.6, val: 0.2, test: 0.2}"))
-    assert cohort.rows("test").tolist() == list(range(20)) and 10 < len(cohort.rows("val")) < 40
+    assert sorted(cohort.rows("test")) == list(range(20)) and 10 < len(cohort.rows("val")) < 40
 
 
 def test_folds_are_grouped_stratified_and_free_of_row_order(task):
