@@ -1,1 +1,1 @@
-"""Constraints, their targets and bounds, and the weights that enforce them."""
+"""Constraints, their targets and confidence bounds, and the Lagrange multipliers that enforce them."""

@@ -1,13 +1,14 @@
-"""What a budget can be put on."""
+"""Constraints on the share of images that break a rule, and the built-in ones."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from lagrange_consistency.budget.outputs import Outputs as Outputs
+from lagrange_consistency.budget.outputs import PerImage as PerImage
 from lagrange_consistency.errors import InputError, suggest
 from lagrange_consistency.logic.rates import RATES
 from lagrange_consistency.logic.rules import Rules
@@ -15,44 +16,55 @@ from lagrange_consistency.logic.surrogates import PAIRS, OfLogits
 from lagrange_consistency.settings import SHORTCUT, Limits, check_eps
 
 
-class Outputs(NamedTuple):
-    """A model's logits for a batch, with whatever else a constraint needs to know of it."""
-
-    classes: Tensor  # [B, C]
-    findings: Tensor  # [B, K]
-    context: Mapping[str, Any] = {}
-
-    def finite(self) -> bool:
-        return bool(self.classes.isfinite().all() and self.findings.isfinite().all())
-
-
-PerImage = Callable[[Outputs], Tensor]
-
-
 @dataclass(frozen=True)
 class Parts:
-    """Sets of images that each get a budget of their own."""
+    """A division of the images into subgroups, each of which gets a budget of its own.
+
+    Attributes:
+        names: The subgroups' names as they are displayed, such as "site = A".
+        index: Returns each image's subgroup as int64 [B], or -1 for none.
+        column: The column of the table that the subgroups come from, if they come from one.
+        values: The value that defines each subgroup, such as "A". The default is `names`.
+    """
 
     names: tuple[str, ...]
-    index: PerImage  # int64 [B]: each image's part, or -1 for none
+    index: PerImage
+    column: str | None = None
+    values: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "values", tuple(self.values or self.names))
 
     @classmethod
     def by_class(cls, rules: Rules) -> "Parts":
-        return cls(tuple(f"predicted {name}" for name in rules.classes), _predicted_class)
+        """Divide the images by their predicted class."""
+        names = tuple(f"predicted {name}" for name in rules.classes)
+        return cls(names, _predicted_class, values=rules.classes)
 
     @classmethod
     def by_column(cls, column: str, values: Sequence[str], index: PerImage | None = None) -> "Parts":
-        """Subgroups. Unless `index` finds them, the context gives `column` as indices into `values`."""
+        """Divide the images by a column. Without `index`, the keyword `column` holds indices of `values`."""
         names = tuple(f"{column} = {value}" for value in values)
-        return cls(names, index or partial(_from_context, column))
+        return cls(names, index or partial(_from_context, column), column, tuple(values))
 
 
 @dataclass(frozen=True)
 class Constraint:
-    """At most a share `eps` of new images may be `broken`.
+    """A requirement that at most a share `eps` of new images be `broken`.
 
-    `broken` is counted and moves the multiplier. `surrogate` is differentiable, falls as images stop
-    being broken, and moves the model. Both return one value an image.
+    Its functions take `Outputs` and return one value for each image.
+
+    Attributes:
+        name: The name of its rate, its multiplier and its row in the results.
+        eps: The highest share of images that may be broken.
+        broken: Whether each image breaks it. This is counted, and moves the multiplier.
+        surrogate: A differentiable loss that falls as images stop being broken. This moves the model.
+        parts: Subgroups. If they are given, it holds within each of them instead of over all images.
+        where: Which images count, as booleans. The default is all of them.
+        rule: The rule that it enforces, which several constraints may share. The default is `name`.
+        mask_surrogate: Whether the surrogate is zero outside `where`. If not, it acts on all images.
+        needs_images: Whether it is an error that no held-out image counts, as when `where` reads labels.
+        held_out_only: Whether `broken` needs something that training batches do not have.
     """
 
     name: str
@@ -60,85 +72,94 @@ class Constraint:
     broken: PerImage
     surrogate: PerImage
     parts: Parts | None = None
-    where: PerImage | None = None  # boolean: only these images count
+    where: PerImage | None = None
+    rule: str = ""
+    mask_surrogate: bool = True
+    needs_images: bool = False
+    held_out_only: bool = False
 
     def __post_init__(self) -> None:
         check_eps(self.eps)
+        object.__setattr__(self, "rule", self.rule or self.name)
 
     @property
     def names(self) -> list[str]:
+        """The displayed names of its rates: one for each subgroup, or else its own."""
         return [f"{self.name}: {part}" for part in self.parts.names] if self.parts else [self.name]
-
-    def eligible(self, outputs: Outputs) -> Tensor:
-        """Boolean [B, M]: the images that each of this constraint's M rates counts."""
-        counted = self.where(outputs) if self.where else outputs.classes.new_ones(len(outputs.classes)).bool()
-        if self.parts is None:
-            return counted[:, None]
-        index = self.parts.index(outputs)
-        return counted[:, None] & (index[:, None] == torch.arange(len(self.parts.names), device=index.device))
-
-    def evaluate(self, function: PerImage, outputs: Outputs) -> Tensor:
-        """[B, M]: `function` on the images that each rate counts, and 0 on the others."""
-        values = function(outputs)
-        if values.shape != (len(outputs.classes),):
-            raise InputError(
-                f"constraint {self.name!r} must give one value an image, not {list(values.shape)}"
-            )
-        return values[:, None] * self.eligible(outputs)
 
 
 def bind(function: OfLogits, rules: Rules) -> PerImage:
-    """Partials, unlike lambdas, let a model that holds a budget be copied and sent to other processes."""
+    """Turn a function of `(class_logits, finding_logits, rules)` into one of `Outputs`.
+
+    Unlike a lambda, the result can be pickled, so a model that holds it can go to another process.
+    """
     return partial(_apply, function, rules)
 
 
 def rule_surrogates(rules: Rules, regularizer: str) -> dict[str, PerImage]:
-    """The surrogate of each of the rules' rates, by the rate's name."""
+    """Return the surrogate of each rule, and of `inconsistency`, by name."""
     if regularizer not in PAIRS:
         raise InputError(f"unknown regularizer {regularizer!r}; {suggest(regularizer, PAIRS)}")
     first, second = (bind(function, rules) for function in PAIRS[regularizer])
-    return dict(zip(RATES, (first, second, partial(_add, first, second)), strict=True))
-
-
-def explanation(outputs: Outputs) -> Tensor:
-    """The shortcut's surrogate: the values of an explanation penalty, which the step has worked out."""
-    return _from_context("explanation", outputs)
+    return dict(zip(RATES, (first, second, Total((first, second))), strict=True))
 
 
 def limited(
     rules: Rules | None, limits: Limits, regularizer: str, parts: Sequence[Parts] = ()
 ) -> list[Constraint]:
-    """A constraint on each rate that has a limit: over all images, then within each of `parts`."""
+    """Return a constraint for each rate that has a limit: over all images, then within each of `parts`."""
     surrogates = rule_surrogates(rules, regularizer) if rules else {}
     overall = []
     for name, eps in limits.by_rate().items():
         if name == SHORTCUT:
+            marked = partial(_from_context, "marked")
             overall.append(
-                Constraint(name, eps, flipped, explanation, where=partial(_from_context, "marked"))
+                Constraint(
+                    name, eps, flipped, explanation, where=marked, needs_images=True, held_out_only=True
+                )
             )
         elif rules:
             overall.append(Constraint(name, eps, bind(RATES[name], rules), surrogates[name]))
-    return [replace(each, parts=within) for within in (None, *parts) for each in overall]
+    return with_parts(overall, parts)
+
+
+def with_parts(constraints: Sequence[Constraint], parts: Sequence[Parts]) -> list[Constraint]:
+    """Return `constraints`, followed by copies of the overall ones that hold within each of `parts`."""
+    overall = [each for each in constraints if each.parts is None]
+    return [*constraints, *(replace(each, parts=within) for within in parts for each in overall)]
 
 
 def flipped(outputs: Outputs) -> Tensor:
-    """The class changes when the marked region is replaced."""
-    return outputs.classes.argmax(dim=1) != _from_context("replaced", outputs).argmax(dim=1)
+    """Return whether each image's predicted class changes when its marked region is replaced."""
+    replaced = outputs.per_image("replaced", outputs.classes.shape)
+    return outputs.classes.argmax(dim=1) != replaced.argmax(dim=1)
+
+
+def explanation(outputs: Outputs) -> Tensor:
+    """Return the shortcut's surrogate: the explanation penalty that the training step has computed."""
+    return outputs.per_image("explanation")
+
+
+@dataclass(frozen=True)
+class Total:
+    """The sum of several surrogates. A budget that has already computed them does not do so again."""
+
+    terms: tuple[PerImage, ...]
+
+    def __call__(self, outputs: Outputs) -> Tensor:
+        return self.of(lambda term: term(outputs))
+
+    def of(self, value: Callable[[PerImage], Tensor]) -> Tensor:
+        return torch.stack([value(term) for term in self.terms]).sum(dim=0)
 
 
 def _apply(function: OfLogits, rules: Rules, outputs: Outputs) -> Tensor:
     return function(outputs.classes, outputs.findings, rules)
 
 
-def _add(first: PerImage, second: PerImage, outputs: Outputs) -> Tensor:
-    return first(outputs) + second(outputs)
-
-
 def _predicted_class(outputs: Outputs) -> Tensor:
     return outputs.classes.argmax(dim=1)
 
 
-def _from_context(column: str, outputs: Outputs) -> Tensor:
-    if column not in outputs.context:
-        raise InputError(f"this budget needs the keyword {column}= beside the logits")
-    return torch.as_tensor(outputs.context[column], device=outputs.classes.device)
+def _from_context(keyword: str, outputs: Outputs) -> Tensor:
+    return outputs.per_image(keyword)

@@ -1,36 +1,59 @@
-"""A loss term that weighs surrogates. Baselines fix the weights; a `Budget` learns them."""
+"""Terms that a method adds to the training loss."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from lagrange_consistency.budget.constraints import Outputs, PerImage
+from lagrange_consistency.budget.outputs import Outputs, PerImage
 
 
-class Weighted(nn.Module):
+class LossTerm(nn.Module):
+    """A term that is added to the classification loss of each batch. A subclass implements `forward`.
+
+    It is a `torch.nn.Module`, so its buffers are saved in its `state_dict` and follow it to a device.
+
+    Attributes:
+        capturable: Whether `forward` may be recorded once in a CUDA graph and then replayed. Set it to
+            False if `forward` reads a value from the device, or depends on Python state that changes.
+            Buffers that are updated in place are safe.
+    """
+
+    capturable: ClassVar[bool] = True
+
+    def forward(self, outputs: Outputs) -> Tensor:
+        """Return the term for one batch or micro-batch, as a scalar that is a mean over its images."""
+        raise NotImplementedError(f"{type(self).__name__} must implement forward(outputs)")
+
+    def loss(self, class_logits: Tensor, finding_logits: Tensor, **context: Any) -> Tensor:
+        """Return the scalar to add to a batch's loss. It is computed in fp32, even under autocast.
+
+        Args:
+            class_logits: The class logits [B, C].
+            finding_logits: The finding logits [B, K].
+            **context: Whatever else the term reads from `Outputs`, such as `labels`.
+        """
+        with torch.autocast("cuda" if class_logits.is_cuda else "cpu", enabled=False):
+            return self(Outputs(class_logits.float(), finding_logits.float(), context))
+
+    def after_step(self) -> None:
+        """Update the term's state after an optimiser step, outside any CUDA graph. The default is nothing."""
+
+
+class FixedWeights(LossTerm):
+    """The sum of some surrogates' means, each multiplied by a weight that never changes."""
+
     weights: Tensor
 
-    def __init__(self, weights: Sequence[float]) -> None:
+    def __init__(self, surrogates: Sequence[PerImage], weights: Sequence[float]) -> None:
         super().__init__()
         self.register_buffer("weights", torch.tensor(weights, dtype=torch.float32))
-
-    def surrogates(self, outputs: Outputs) -> Tensor:
-        """[B, S], one column for each weight."""
-        raise NotImplementedError
-
-    def loss(self, classes: Tensor, findings: Tensor, **context: Any) -> Tensor:
-        """The scalar to add to a batch's loss, from logits [B, C] and [B, K]. It changes no state."""
-        with torch.autocast("cuda" if classes.is_cuda else "cpu", enabled=False):
-            values = self.surrogates(Outputs(classes.float(), findings.float(), context))
-            return (values.mean(dim=0) * self.weights.to(values.device)).sum()
-
-
-class FixedWeights(Weighted):
-    def __init__(self, surrogates: Sequence[PerImage], weights: Sequence[float]) -> None:
-        super().__init__(weights)
         self._surrogates = surrogates
 
-    def surrogates(self, outputs: Outputs) -> Tensor:
-        return torch.stack([surrogate(outputs) for surrogate in self._surrogates], dim=1)
+    def forward(self, outputs: Outputs) -> Tensor:
+        values = torch.stack([surrogate(outputs) for surrogate in self._surrogates], dim=1)
+        return (values.mean(dim=0) * self.weights.to(values.device)).sum()
+
+
+Weighted = LossTerm
