@@ -5,9 +5,11 @@ count is first divided by a design effect, which makes the bound approximate.
 """
 
 import math
+from bisect import bisect_left
 from functools import lru_cache
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import bdtr, betaincinv
 
 
@@ -23,7 +25,7 @@ def upper_bound(broken: np.ndarray, groups: np.ndarray | None = None, confidence
     if size == 0:
         return 1.0
     patient = np.arange(size) if groups is None else np.unique(groups, return_inverse=True)[1]
-    rate = np.mean(broken)
+    rate = float(np.mean(broken))
     scatter = (np.bincount(patient, broken - rate) ** 2).sum()
     return float(_bound(rate, size, scatter, crowding(patient), confidence))
 
@@ -42,23 +44,19 @@ def images_needed(eps: float, confidence: float = 0.95, crowd: float = 1.0) -> i
 def target(eps: float, size: int, confidence: float = 0.95, crowd: float = 1.0, alike: float = 0.0) -> float:
     """Return the rate to aim at on `size` held-out images, so that its upper bound is within `eps`.
 
-    The highest such rate is a whole count over `size`, so it falls with each further image until one
-    more break is allowed. The target never falls as `size` grows: it is that rate at the round sizes
-    (..., 90, 100, 200, ..., 1000, 2000, ...), and linear between them. It is at least a fifth of `eps`,
-    because no rate can be under a target of 0, and a multiplier could then never come down.
+    It never falls as `size` grows. The highest whole count within the bound, divided by `size`, would:
+    it sinks with each further image until one more break is allowed. So the target is the rate whose
+    bound is exactly `eps`, but no more than that whole-count rate at the next round size (..., 90, 100,
+    200, ..., 1000, 2000, ...). It is at least a fifth of `eps`, because no rate can be under a target of
+    0, and a multiplier could then never come down.
 
     `crowd` is the images' `crowding`, and `alike` the expected correlation within a patient.
     """
-    sizes = np.outer(10 ** np.arange(len(str(size)) + 1), np.arange(1, 10)).ravel()
-    sizes = sizes[: np.searchsorted(sizes, size) + 1]
-    allowed, refused = np.zeros_like(sizes), (eps * sizes).astype(int) + 1
-    while (refused - allowed > 1).any():  # a bisection for the highest count at each size
-        middle = (allowed + refused) // 2
-        rates = middle / sizes
-        scatter = sizes * rates * (1 - rates) * (1 + (crowd - 1) * alike)
-        within = _bound(rates, sizes, scatter, crowd, confidence) <= eps
-        allowed, refused = np.where(within, middle, allowed), np.where(within, refused, middle)
-    return max(float(np.interp(size, sizes, np.maximum.accumulate(allowed / sizes))), eps / 5)
+    size = max(size, 1)
+    rounds = [digit * 10**power for power in range(len(str(size)) + 1) for digit in range(1, 10)]
+    rounds = rounds[: bisect_left(rounds, size) + 1]
+    whole = max(_whole_count_rate(eps, each, confidence, crowd, alike) for each in rounds)
+    return max(min(_exact_rate(eps, size, confidence, crowd, alike), whole), eps / 5)
 
 
 def tolerated(eps: float, size: int, confidence: float = 0.95) -> float:
@@ -82,9 +80,22 @@ def likeness(values: np.ndarray, groups: np.ndarray) -> float:
     return float(np.clip(together / possible, 0, 1)) if possible else 1.0
 
 
-def _bound(
-    rate: np.ndarray, size: int | np.ndarray, scatter: np.ndarray, crowd: float, confidence: float
-) -> np.ndarray:
+def _whole_count_rate(eps: float, size: int, confidence: float, crowd: float, alike: float) -> float:
+    return math.floor(_exact_rate(eps, size, confidence, crowd, alike) * size) / size
+
+
+@lru_cache(maxsize=4096)
+def _exact_rate(eps: float, size: int, confidence: float, crowd: float, alike: float) -> float:
+    """Return the rate whose bound on `size` images is `eps`, or 0 if even that of no break is higher."""
+
+    def excess(rate: float) -> float:
+        scatter = size * rate * (1 - rate) * (1 + (crowd - 1) * alike)
+        return float(_bound(rate, size, scatter, crowd, confidence)) - eps
+
+    return brentq(excess, 0, eps, xtol=1e-14) if excess(0) < 0 else 0.0
+
+
+def _bound(rate: float, size: int, scatter: float, crowd: float, confidence: float) -> np.ndarray:
     # A few breaks say little of how they cluster, so one more patient, all of whose images break the
     # rule, joins the estimate. With no break at all, each patient then counts once.
     design_effect = np.clip((scatter + crowd**2) / (size * rate * (1 - rate) + crowd), 1, crowd)

@@ -110,7 +110,7 @@ def limited(
     """Return a constraint for each rate that has a limit: over all images, then within each of `parts`."""
     surrogates = rule_surrogates(rules, regularizer) if rules else {}
     overall = []
-    for name, eps in limits.by_rate().items():
+    for name, eps in limits.by_rate(rules).items():
         if name == SHORTCUT:
             marked = partial(_from_context, "marked")
             overall.append(

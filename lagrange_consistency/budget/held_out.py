@@ -77,7 +77,7 @@ def _check_logits(outputs: Outputs) -> None:
         )
     if not outputs.finite():
         raise TrainingError("the held-out logits are not finite; try a lower learning rate")
-    if _in_unit_interval(classes) and ((classes.sum(dim=1) - 1).abs() < 0.01).all():
+    if _in_unit_interval(classes) and classes.frac().any() and ((classes.sum(dim=1) - 1).abs() < 0.01).all():
         raise InputError("the class logits are probabilities; give the values from before the softmax")
     # An untrained head's logits hardly vary, so those of a few findings can all be there by chance.
     if _in_unit_interval(findings) and (findings.shape[1] > 3 or findings.max() - findings.min() > 0.25):

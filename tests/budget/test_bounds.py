@@ -31,16 +31,33 @@ def test_copies_of_an_image_certify_nothing_more():
 
 
 def test_the_target_is_the_highest_rate_with_a_bound_within_eps():
-    assert bounds.target(0.05, 571) == 19 / 571
+    assert 19 / 571 <= bounds.target(0.05, 571) < 20 / 571
+    assert [bounds.target(0.05, size) for size in (200, 2000)] == [4 / 200, 83 / 2000]
     assert bounds.upper_bound(np.arange(571) < 19) <= 0.05 < bounds.upper_bound(np.arange(571) < 20)
     assert bounds.target(0.05, 571, confidence=0.99) < 19 / 571 < bounds.target(0.05, 571, confidence=0.8)
     assert bounds.target(0.05, 571, crowd=4, alike=1) < bounds.target(0.05, 571, crowd=4, alike=0)
 
 
-def test_too_few_images_aim_at_half_of_eps():
+def test_too_few_images_aim_at_a_fifth_of_eps():
     assert bounds.images_needed(0.05) == 59
     assert bounds.smallest_eps(np.arange(59)) <= 0.05 < bounds.smallest_eps(np.arange(58))
-    assert (bounds.target(0.05, 58), bounds.target(0.05, 59)) == (0.025, 0)
+    assert {bounds.target(0.05, size) for size in (0, 1, 58, 59, 92)} == {0.01}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_target_is_positive_and_never_tightens_as_the_split_grows(seed):
+    rng = np.random.default_rng(seed)
+    eps, confidence = 10 ** rng.uniform(-2, -0.3), rng.uniform(0.5, 0.99)
+    crowd, alike = 1 + seed * rng.random(), rng.random()
+    sizes = [*range(230), *range(990, 1030), 50_000]
+    targets = np.array([bounds.target(eps, size, confidence, crowd, alike) for size in sizes])
+    assert 0 < targets[0] < targets[-1] <= eps
+    assert np.diff(targets).min() >= 0
+
+
+def test_every_count_within_a_target_is_certified():
+    for size in range(59, 700):
+        assert bounds.upper_bound(np.arange(size) < int(bounds.target(0.05, size) * size + 1e-9)) <= 0.05
 
 
 def test_likeness_within_patients():

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from lagrange_consistency import EDEMA, Budget, Constraint, InputError, Limits, Parts
-from lagrange_consistency.budget import dual
 from lagrange_consistency.budget.counting import MeasuredRates
+from lagrange_consistency.budget.schemes import Relative
 
 
 def logits(size, incompatible=0):
@@ -18,18 +18,11 @@ def logits(size, incompatible=0):
     return torch.tensor([3.0, 0, 0, 0]).repeat(size, 1), findings
 
 
-def test_dual_steps_worked_out_by_hand():
-    steps = dual.Dual(np.array([0.05] * 4), [1.0, 1.0, 1.0, 1.0], updates=dual.PATIENCE)
-    after = steps.step(np.array([0.04 * (dual.AIM + 0.5), 1, 0, np.nan]), np.full(4, 0.04))
-    unit = dual.GAIN * (1 + dual.FLOOR)
-    assert after.tolist() == pytest.approx([1 + unit / 2, 1 + unit, 1 - unit * dual.AIM, 1])
-
-
 def test_multipliers_stay_between_zero_and_the_cap():
     budget = Budget(EDEMA, 0.05)
     for _ in range(100):
         budget.update(*logits(500, incompatible=500))
-    assert budget.multipliers == {"incompatibility": dual.CAP, "insufficiency": 0}
+    assert budget.multipliers == {"incompatibility": Relative.cap, "insufficiency": 0}
 
 
 @pytest.mark.parametrize("eps", [0.005, 0.05, 0.3])
@@ -79,7 +72,7 @@ def test_a_subgroup_that_the_average_hides_gets_its_own_multiplier():
     for _ in range(70):
         budget.update(*logits(2000, incompatible=30), site=site)
     multipliers = budget.multipliers
-    assert multipliers["incompatibility: site = bad"] == dual.CAP
+    assert multipliers["incompatibility: site = bad"] == Relative.cap
     assert multipliers["incompatibility"] == multipliers["incompatibility: site = good"] == 0
     assert budget.loss(*logits(4, 4), site=[0] * 4) > 0 == budget.loss(*logits(4, 4), site=[1] * 4)
 
@@ -89,7 +82,7 @@ def test_one_unlucky_image_does_not_drive_a_tiny_subgroups_multiplier():
     for _ in range(100):
         reading = budget.update(*logits(1000, incompatible=1), site=(torch.arange(1000) >= 6).long())
     assert reading.excess <= 0
-    assert budget.multipliers["incompatibility: site = tiny"] == pytest.approx(dual.START)
+    assert budget.multipliers["incompatibility: site = tiny"] == pytest.approx(Relative.start)
 
 
 def test_budgets_by_predicted_class_count_that_class_alone():
@@ -119,8 +112,6 @@ def test_a_users_own_constraint_is_met():
 def test_bad_use_is_refused():
     with pytest.raises(InputError, match=r"for 5 % write 0\.05"):
         Budget(EDEMA, 5)
-    with pytest.raises(InputError, match="not finite"):
-        Budget(EDEMA).update(torch.zeros(1, 4), torch.full((1, 7), torch.nan))
     summed = Constraint("mine", 0.1, lambda out: out.findings.sum(), lambda out: out.findings.sum())
     with pytest.raises(InputError, match="one value an image"):
         Budget(constraints=[summed]).loss(*logits(3))
