@@ -29,6 +29,8 @@ def load_dataset(
     size: int | None = None,
     preprocessing: Preprocessing | None = None,
     progress: Callable[[int, int], None] | None = None,
+    *,
+    multiple_of: int = 1,
 ) -> Dataset:
     """Decode what the cache lacks, calling `progress(done, total)` meanwhile.
 
@@ -41,8 +43,9 @@ def load_dataset(
     try:
         if preprocessing is None:
             found = _survey(cohort)
+            size = size or max(MIN_SIZE, min(max_size, found["side"]))
             preprocessing = Preprocessing(
-                size=size or max(MIN_SIZE, min(max_size, found["side"])),
+                size=size + -size % multiple_of,
                 channels=3 if found["colour"] and not cohort.grey else 1,
                 black=found["black"],
                 white=found["white"],
@@ -58,6 +61,11 @@ def load_dataset(
     if masks:
         cohort = _without_blank_masks(cohort, masks)
     return Dataset(cohort, preprocessing, images, hashes, masks)
+
+
+def typical_side(cohort: Cohort) -> int:
+    """Return the median longer side of the training images, in pixels."""
+    return _survey(cohort)["side"]
 
 
 def _survey(cohort: Cohort) -> dict[str, Any]:
