@@ -1,1 +1,1 @@
-"""Backbones, heads and saved models."""
+"""This package holds backbones, heads, calibration and saved models."""

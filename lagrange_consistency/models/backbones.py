@@ -1,61 +1,90 @@
-"""Backbones: modules from normalised images to features [B, D]."""
+"""Backbones are modules from normalised images [B, channels, S, S] to features [B, D]."""
 
-import hashlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from lagrange_consistency.errors import InputError, suggest
+from lagrange_consistency.models.own_backbone import OwnBackbone
+from lagrange_consistency.models.weights import create_with_weights
+from lagrange_consistency.models.weights import weights_digest as weights_digest
+
+Backbone = str | nn.Module | Callable[[], nn.Module]
+"""A built-in or timm name, a module, or a function without arguments that builds a module."""
 
 SMALL = "small"
 BUILT_IN = (SMALL, "lenet")
+PRETRAINED_LAYERS: dict[str, dict[str, Any]] = {"fbnetc_100": {"bn_eps": 1e-3}}
+"""Options that timm sets only when it loads weights. We always set them, so that a name is one network."""
 
 
 def build_backbone(
-    name: str, size: int, channels: int, pretrained: bool = False, weights: Path | None = None
+    backbone: Backbone, size: int, channels: int, pretrained: bool = False, weights: Path | None = None
 ) -> nn.Module:
-    if name == SMALL:
+    """Build a new backbone. `pretrained` and `weights` say where a timm model's weights come from."""
+    if weights and (not isinstance(backbone, str) or backbone in BUILT_IN):
+        raise InputError(
+            f"--backbone-weights is for timm models, and {backbone_name(backbone)!r} is not one; "
+            "name the timm model that the weights belong to, or load them in your own module"
+        )
+    if not isinstance(backbone, str):
+        return OwnBackbone(backbone, backbone_name(backbone), size, channels)
+    if backbone == SMALL:
         return _small_backbone(channels)
-    if name == "lenet":
+    if backbone == "lenet":
         return lenet(channels, size=size)
+    return _timm_backbone(backbone, size, channels, pretrained, weights)
+
+
+def backbone_name(backbone: Backbone) -> str:
+    """Return the name that tables show. A user's is `own:` and the name of its function or class."""
+    if isinstance(backbone, str):
+        return backbone
+    builder = getattr(backbone, "func", backbone)  # of a functools.partial
+    return f"own:{getattr(builder, '__name__', type(builder).__name__).strip('<>')}"
+
+
+def timm_config(name: str) -> Any:
+    """Return timm's description of a model's published weights, or None if it has none."""
     import timm
 
     # Only plain names: timm would also fetch a source such as "hf-hub:..." named in a saved model.
-    if not timm.is_model(name):
+    if not timm.is_model(name) or ":" in name:
         raise InputError(f"unknown backbone {name!r}; {suggest(name, [*BUILT_IN, *timm.list_models()])}")
-    options: dict[str, Any] = {
-        "in_chans": channels,
-        "num_classes": 0,
-        "pretrained": pretrained or bool(weights),
-    }
-    if weights:
-        options["pretrained_cfg_overlay"] = {"file": str(_weights_file(weights)), "custom_load": False}
     try:
-        if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
-            options["img_size"] = size
-        return timm.create_model(name, **options)
+        return timm.get_pretrained_cfg(name)
+    except RuntimeError as error:
+        known = timm.list_pretrained(f"{name.partition('.')[0]}.*")
+        raise InputError(f"backbone {name!r} has an unknown tag; {suggest(name, known)}") from error
+
+
+def _timm_backbone(name: str, size: int, channels: int, pretrained: bool, weights: Path | None) -> nn.Module:
+    import timm
+
+    options = {"in_chans": channels, "num_classes": 0, **PRETRAINED_LAYERS.get(name.partition(".")[0], {})}
+    if getattr(timm_config(name), "fixed_input_size", False):
+        options["img_size"] = size
+    try:
+        if weights:
+            return create_with_weights(name, Path(weights), options)
+        return timm.create_model(name, pretrained=pretrained, **options)
+    except InputError:
+        raise
     except Exception as error:  # timm, the hub's client and safetensors each raise kinds of their own
-        hint = "give --backbone-weights FOLDER, or --no-pretrained"
-        cause = str(error).strip().partition("\n")[0]
+        if weights:
+            hint = f"check that {weights} holds this network's weights"
+        elif pretrained:
+            hint = "give --backbone-weights FOLDER, or --no-pretrained"
+        else:
+            hint = f"try another --image-size than {size}"
+        cause = " ".join(" ".join(str(error).strip().splitlines()[:2]).split())[:300]
         raise InputError(f"cannot load backbone {name!r}: {cause}; {hint}") from error
 
 
-def weights_digest(path: Path) -> str:
-    """Of the content, so that copies on other machines are the same weights."""
-    with _weights_file(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _weights_file(path: Path) -> Path:
-    files = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
-    if len(files) != 1 or files[0].suffix != ".safetensors" or not files[0].is_file():
-        raise InputError(f"{path} must be a .safetensors file, or a folder that holds exactly one")
-    return files[0]
-
-
 def _small_backbone(channels: int) -> nn.Module:
-    """Strides stand in for pooling, whose memory traffic would take most of a CPU's time.
+    """Build a four-layer CNN. Strides replace pooling, whose memory traffic would take most of a CPU's time.
 
     Widths are multiples of 16, the length of a CPU's vectors: batch norm is slower on 24 than on 32.
     """
@@ -67,7 +96,7 @@ def _small_backbone(channels: int) -> nn.Module:
 
 
 def lenet(channels: int, hidden: int = 256, size: int = 28) -> nn.Sequential:
-    """The network of the CDEP experiments on MNIST, up to its hidden layer."""
+    """Build the network of the CDEP experiments on MNIST, up to its hidden layer."""
     layers: list[nn.Module] = []
     for inputs, outputs in ((channels, 20), (20, 50)):
         layers += [nn.Conv2d(inputs, outputs, 5), nn.MaxPool2d(2), nn.ReLU()]

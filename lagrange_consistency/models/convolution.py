@@ -1,4 +1,4 @@
-"""Wide convolutions on small maps as matrix products, which a CPU takes three times faster in bf16.
+"""Wide convolutions on small maps run as matrix products, which a CPU takes three times faster in bf16.
 
 The deep layers of a ResNet on small images have more weights than activations, and PyTorch's own
 kernel spends its time rearranging those weights. A channels-last weight is already the matrix needed.
@@ -17,6 +17,8 @@ POSITIONS = 2  # in the batch's output, for each channel; beyond it the kernel i
 
 
 class AsProducts(TorchFunctionMode):
+    """Within this context, a convolution runs as a matrix product where that is quicker."""
+
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is torch.conv2d and len(args) == 7 and (product := _as_product(*args)) is not None:
             return product
@@ -40,6 +42,6 @@ def _as_product(
 
 @lru_cache(maxsize=64)
 def _places(height: int, width: int, kernel: tuple[int, ...], stride: tuple[int, int]) -> Tensor:
-    """[H', W', kernel height, kernel width]: the input position that each weight meets at each output."""
+    """Return the input position that each weight meets at each output: [H', W', kernel height, width]."""
     grid = torch.arange(height * width).view(height, width)
     return grid.unfold(0, kernel[0], stride[0]).unfold(1, kernel[1], stride[1]).contiguous()

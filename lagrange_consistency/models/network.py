@@ -1,6 +1,9 @@
-"""Networks: a backbone gives features, and heads turn them into logits."""
+"""A network is a backbone that gives features, and heads that turn them into logits."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,13 +12,39 @@ from torch import Tensor, nn
 from lagrange_consistency.data.dataset import Masks
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import Rules
+from lagrange_consistency.models.backbones import Backbone, build_backbone
 from lagrange_consistency.models.convolution import AsProducts
 from lagrange_consistency.shortcuts.replacement import replace_region
 from lagrange_consistency.training.device import has_bf16, mixed_precision, send, take
 
+CUDA_BATCH_PIXELS = 2**23  # in one batch of `embed`: 128 images of 224 px
+
+
+@dataclass(frozen=True)
+class NetworkSpec:
+    """A description of a network, from which it is built for training and for loading."""
+
+    backbone: Backbone
+    size: int
+    channels: int
+    rules: Rules
+    bottleneck: bool = False  # the class is predicted from the findings' logits alone
+
+    def build(self, pretrained: bool = False, weights: Path | None = None) -> "Network":
+        """Build a network on the CPU. Its random weights come from torch's global generator."""
+        backbone = build_backbone(self.backbone, self.size, self.channels, pretrained, weights)
+        return Network(backbone, self.size, self.channels, self.rules, self.bottleneck)
+
+    def restore(self, state: Mapping[str, Tensor]) -> "Network":
+        """Build a network from its `state_dict`, and leave torch's global generator as it was."""
+        with torch.random.fork_rng(devices=[]):
+            network = self.build()
+        network.load_state_dict(state)
+        return network.eval()
+
 
 class Heads(nn.Module):
-    """Features [..., D] -> class logits [..., C] and finding logits [..., K]."""
+    """The heads turn features [..., D] into class logits [..., C] and finding logits [..., K]."""
 
     def __init__(self, width: int, rules: Rules, bottleneck: bool) -> None:
         super().__init__()
@@ -37,7 +66,7 @@ class Heads(nn.Module):
 
 
 class Network(nn.Module):
-    """Pixels [B, channels, S, S], from 0 to 255 -> class logits and finding logits, in fp32."""
+    """A network turns pixels [B, channels, S, S], from 0 to 255, into class and finding logits in fp32."""
 
     mean: Tensor
     std: Tensor
@@ -48,14 +77,16 @@ class Network(nn.Module):
         self.register_buffer("mean", torch.zeros(channels, 1, 1))
         self.register_buffer("std", torch.ones(channels, 1, 1))
         self.backbone = backbone.eval()
+        self.channels_last: bool = getattr(backbone, "channels_last", True)
         try:
             with torch.no_grad():
-                width = backbone(torch.zeros(1, channels, size, size)).shape[1]
+                width = backbone(torch.zeros(2, channels, size, size)).shape[1]
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"the backbone cannot take images of {size} px: {error}") from error
         self.heads = Heads(width, rules, bottleneck)
         self.train()
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if self.channels_last:
+            self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def normalise(self, pixels: Tensor) -> Tensor:
         return (pixels - self.mean) / self.std
@@ -66,11 +97,11 @@ class Network(nn.Module):
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         device = self.mean.device
         quicker = device.type == "cpu" and has_bf16(device) and self.precision in ("auto", "bf16")
-        with AsProducts() if quicker else nullcontext():
+        with AsProducts() if quicker and self.channels_last else nullcontext():
             return self.of_normalised(self.normalise(pixels))
 
     def features(self, pixels: Tensor, masks: Tensor | None = None, exact: bool = False) -> Tensor:
-        """[B, D]. With masks [B, 1, S, S] it is [B, 2, D]: before and after replacing each region."""
+        """Return features [B, D], or with masks [B, 1, S, S] those before and after replacing: [B, 2, D]."""
         images = self.normalise(pixels)
         if masks is None:
             return self._encode(images, exact)
@@ -82,13 +113,13 @@ class Network(nn.Module):
     def embed(
         self, images: np.ndarray | Tensor, rows: np.ndarray, masks: Masks | None = None, exact: bool = True
     ) -> Tensor:
-        """The `features` of some rows of uint8 images [N, S, S, channels], in evaluation mode.
+        """Return the `features` of some rows of uint8 images [N, S, S, channels], in evaluation mode.
 
         `exact` works in fp32 on batches of one fixed size, so that no result depends on its neighbours.
         """
         self.eval()
         device = self.mean.device
-        size = 64 if device.type == "cuda" or images.shape[1] <= 96 else 8
+        size = embedding_batch_size(device, images.shape[1], len(rows), exact)
         found = torch.empty(0, device=device)
         for start in range(0, len(rows), size):
             chunk = np.resize(rows[start : start + size], size)
@@ -101,8 +132,22 @@ class Network(nn.Module):
 
     def _encode(self, images: Tensor, exact: bool) -> Tensor:
         images = images.contiguous(memory_format=torch.channels_last)
-        if exact:
-            with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-                return self.backbone(images)
-        with mixed_precision(self.mean.device, self.precision):
+        device, flags = self.mean.device, torch.backends.cudnn.flags
+        repeatable = exact and device.type == "cuda"
+        with (
+            flags(enabled=True, deterministic=True, allow_tf32=False) if repeatable else nullcontext(),
+            mixed_precision(device, "fp32" if exact else self.precision),
+        ):
             return self.backbone(images).float()
+
+
+def embedding_batch_size(device: torch.device, side: int, rows: int, exact: bool) -> int:
+    """Return the size to which `embed` fills each batch.
+
+    Kernels are chosen by the batch's shape and round differently, so an exact size never depends on `rows`.
+    Otherwise a GPU takes the next power of two, which keeps the shapes few.
+    """
+    if device.type != "cuda":
+        return 64 if side <= 96 else 8
+    largest = min(1024, 2 ** (max(CUDA_BATCH_PIXELS // side**2, 8).bit_length() - 1))
+    return largest if exact else min(largest, 2 ** max(rows - 1, 1).bit_length())

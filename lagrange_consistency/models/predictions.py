@@ -1,31 +1,42 @@
-"""The table of predictions that `budget`, `predict` and `evaluate` all write."""
+"""This module builds the table of predictions that `budget`, `predict` and `evaluate` all write."""
 
 from collections.abc import Sequence
+from itertools import compress
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from lagrange_consistency.logic.rates import incompatible, insufficient
 from lagrange_consistency.logic.repair import as_logits, decide
 from lagrange_consistency.logic.rules import RULES, Rules
-
-_BROKEN = np.array(["", *RULES, " and ".join(RULES)])
+from lagrange_consistency.models.binary import broken_rules, variables
+from lagrange_consistency.models.calibration import Calibration
 
 
 def prediction_table(
-    names: Sequence[str], classes: Tensor, findings: Tensor, rules: Rules, repaired: bool = False
+    names: Sequence[str], probabilities: Any, decoded: Any, rules: Rules, repaired: bool = False
 ) -> pd.DataFrame:
-    """Repair changes the decisions, and leaves the probabilities as the network gave them."""
-    predicted, present = decide(classes, findings, rules, repaired)
-    decided = as_logits(predicted, present, rules)
-    broken = incompatible(*decided, rules).long() + 2 * insufficient(*decided, rules).long()
-    of_classes, of_findings = classes.double().softmax(dim=1), findings.double().sigmoid()
-    parts = [
-        pd.DataFrame({"image": names, "prediction": np.array(rules.classes)[predicted.numpy()]}),
-        pd.DataFrame(present.long().numpy(), columns=list(rules.findings)),
-        pd.DataFrame(of_classes.numpy().round(8), columns=[f"p_class:{name}" for name in rules.classes]),
-        pd.DataFrame(of_findings.numpy().round(8), columns=[f"p_finding:{name}" for name in rules.findings]),
-        pd.DataFrame({"broken_rule": _BROKEN[broken.numpy()]}),
-    ]
-    return pd.concat(parts, axis=1)
+    """Build a row for each image, from `Model.probabilities` and the logits of `Model.decode`.
+
+    The columns are `image`, `prediction`, each finding, `p_class:*`, `p_finding:*` and `broken_rule`.
+    `prediction_reader` is the inverse.
+    """
+    if isinstance(probabilities, Tensor):  # raw class logits and finding logits, from studies/scoring.py
+        raw = probabilities, decoded
+        probabilities = Calibration.identity(rules).probabilities(*raw)
+        decoded = as_logits(*decide(*raw, rules, repaired), rules)
+    class_logits, finding_logits = decoded
+    predicted, present = (part.numpy() for part in decide(class_logits, finding_logits, rules))
+    columns = [("image", list(names)), ("prediction", np.array(rules.classes)[predicted])]
+    for variable in variables(rules):
+        own = present[:, list(variable.columns)].astype(np.int64)
+        cells = np.array(variable.categories)[own.argmax(axis=1)] if variable.categories else own[:, 0]
+        columns.append((variable.name, cells))
+    kinds = ("p_class", rules.classes), ("p_finding", rules.findings)
+    for (kind, labels), numbers in zip(kinds, probabilities, strict=True):
+        columns += zip((f"{kind}:{label}" for label in labels), np.asarray(numbers).round(8).T, strict=True)
+    broken = broken_rules(class_logits, finding_logits, rules).tolist()
+    columns.append(("broken_rule", [" and ".join(compress(RULES, row)) for row in broken]))
+    headers, values = zip(*columns, strict=True)
+    return pd.DataFrame(dict(enumerate(values))).set_axis(list(headers), axis=1)
