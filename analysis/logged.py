@@ -1,4 +1,4 @@
-"""The rows of results that MLflow holds for one task, whichever invocation made them."""
+"""Reading one task's rows of results from MLflow, whichever commands logged them."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from lagrange_consistency.studies.tracking.store import Store, cause, experiment
 
 @dataclass(frozen=True)
 class Options:
+    """The command-line options that choose which logged studies to read."""
+
     experiment: str | None = None
     """Default: MLFLOW_EXPERIMENT_NAME, or else lagrange-consistency."""
     runs: tuple[str, ...] = ()
@@ -29,7 +31,10 @@ class Options:
 
 @dataclass(frozen=True)
 class Logged:
-    """`rows` has each run's metrics, `method`, `eps`, `seed`, `run_id` and `params`, oldest first."""
+    """The logged results of one task.
+
+    `rows` has each run's metrics, `method`, `eps`, `seed`, `run_id` and `params`, oldest first.
+    """
 
     task: str
     classes: list[str]
@@ -38,7 +43,7 @@ class Logged:
 
 
 def read(options: Options, **required: str) -> Logged:
-    """The rows of the chosen studies that also have the `required` params. All are on the same data."""
+    """Read the rows of the chosen studies that have the `required` params. They must share their data."""
     name = options.experiment or experiment_name()
     studies, results = _fetch(name)
     with_rows = {run.data.tags.get(PARENT) for run in results}
@@ -57,14 +62,15 @@ def read(options: Options, **required: str) -> Logged:
 
 
 def _fetch(name: str) -> tuple[list[Any], list[Any]]:
+    """Return the experiment's parent runs, and its runs that hold a row of results."""
     store = Store()
     if store.file and not store.file.exists():
         raise InputError(f"there is no {store.file}; go to where the studies ran, or set MLFLOW_TRACKING_URI")
     try:
-        known = {each.name: [each.experiment_id] for each in store.call("search_experiments")}
-        if name in known:
-            studies = list(store.runs(known[name], f"tags.role = '{STUDY}'"))
-            return studies, list(store.runs(known[name], f"tags.`logged.{RESULT}` = 'yes'"))
+        if (found := store.find_experiment(name)) and found.lifecycle_stage == "active":
+            studies = list(store.runs([found.experiment_id], f"tags.role = '{STUDY}'"))
+            return studies, list(store.runs([found.experiment_id], f"tags.`logged.{RESULT}` = 'yes'"))
+        known = [each.name for each in store.search("search_experiments")]
     except Exception as error:
         raise InputError(f"cannot read MLflow at {without_secrets(store.uri)}: {cause(error)}") from error
     raise InputError(f"there is no experiment {name!r}; {suggest(name, known)}")
@@ -103,7 +109,7 @@ def _class_only(run: Any) -> bool:
 
 
 def _has_fingerprint(run: Any, start: str) -> bool:
-    """A class-only model has the first half of the fingerprint only."""
+    """Tell whether the run's fingerprint begins with `start`. A class-only model has only its first half."""
     return bool(
         run.data.tags["fingerprint"].startswith(start.partition("-")[0] if _class_only(run) else start)
     )

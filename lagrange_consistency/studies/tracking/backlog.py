@@ -1,4 +1,4 @@
-"""The studies that a store still lacks, so that any later study can log them."""
+"""Reminders on disk of the studies that are not yet logged to a store, so that a later study logs them."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -6,11 +6,11 @@ from pathlib import Path
 from lagrange_consistency import storage
 from lagrange_consistency.results.reader import Results
 from lagrange_consistency.studies.tracking.folder import TOKEN, is_complete, log_folder, token
-from lagrange_consistency.studies.tracking.store import Store
+from lagrange_consistency.studies.tracking.store import Store, experiment_name
 
 
 def remember(store: Store, experiment: str, folder: Path, log_images: bool) -> Path:
-    """Returns the reminder, to be removed once the study is logged in full."""
+    """Write a reminder to log `folder` and return its file, which the caller removes once that is done."""
     about = {"folder": str(folder.resolve()), "token": token(folder), "experiment": experiment}
     reminder = _folder(store) / f"{storage.digest(about)}.json"
     with suppress(OSError):  # without it, the same command still logs the study
@@ -27,7 +27,9 @@ def catch_up(store: Store) -> None:
             if not (folder / TOKEN).exists() or token(folder) != about["token"]:
                 reminder.unlink()
             elif is_complete(folder):
-                log_folder(store, about["experiment"], Results(folder), about["log_images"], "FINISHED")
+                # A name that the store refused has since been corrected, or this study was not logged.
+                experiment = about["experiment"] if store.accepts(about["experiment"]) else experiment_name()
+                log_folder(store, experiment, Results(folder), about["log_images"], "FINISHED")
                 reminder.unlink()
 
 

@@ -1,4 +1,4 @@
-"""Bringing one study's runs in line with its entries. Any step can be cut short and repeated."""
+"""Writing a study's entries to its MLflow runs. Any step can be interrupted and repeated safely."""
 
 import time
 from typing import Any
@@ -15,7 +15,10 @@ LONGEST = 5000  # characters in a value
 
 
 class Mirror:
-    """The runs that bear one results folder's token, as the store has them now."""
+    """The MLflow runs of one results folder, found by the folder's token and indexed by their entries' keys.
+
+    `local` tells whether both the store and its artifacts are on this machine.
+    """
 
     def __init__(self, store: Store, experiment: str, token: str) -> None:
         found = store.experiment(experiment)
@@ -25,12 +28,15 @@ class Mirror:
         self.runs = {run.data.tags["logged.key"]: run for run in runs}
 
     def run_id(self, key: str) -> str:
+        """Return the id of the run with this key."""
         return str(self.runs[key].info.run_id)
 
     def has(self, key: str, part: str, version: str = "yes") -> bool:
+        """Tell whether this version of a part of the run, such as its curves, is logged in full."""
         return key in self.runs and self.runs[key].data.tags.get(f"logged.{part}") == version
 
     def put(self, entry: Entry) -> None:
+        """Log whatever the store lacks of `entry`, and create its run if there is none."""
         from mlflow.entities import Param, RunTag
 
         call = self.store.call
@@ -50,7 +56,7 @@ class Mirror:
         for file in entry.files:
             call("log_artifact", run_id, str(file), size=file.stat().st_size)
         if entry.model:
-            log_model(self.store, self.experiment, run_id, entry.model)
+            log_model(self.store, self.experiment, run_id, entry.model, self.local)
         if entry.name and entry.name != run.info.run_name:
             call("update_run", run_id, name=entry.name)
         if entry.key != STUDY and run.info.status != "FINISHED":
@@ -59,6 +65,7 @@ class Mirror:
         self.tag(entry.key, f"logged.{entry.part}", entry.version)
 
     def tag(self, key: str, name: str, value: str) -> None:
+        """Set a tag of the run with this key, unless it has that value already."""
         if self.runs[key].data.tags.get(name) != value:
             self.store.call("set_tag", self.run_id(key), name, value)
             self.runs[key].data.tags[name] = value
@@ -79,7 +86,7 @@ class Mirror:
         return self.runs[entry.key]
 
     def _missing(self, run: Any, entry: Entry) -> list[Any]:
-        """The entry's metrics that have a value, less those that an earlier attempt logged."""
+        """Return the entry's metrics that have a value and that no earlier attempt has logged."""
         from mlflow.entities import Metric
 
         logged = {

@@ -1,6 +1,8 @@
-"""A saved model as an MLflow model: a code file, safetensors and a list of requirements, with no pickle."""
+"""Logging a saved model to MLflow as a code file, safetensors and a list of requirements, with no pickle."""
 
 import io
+import json
+import re
 import shutil
 import tempfile
 import zipfile
@@ -8,6 +10,9 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+import safetensors.torch
+
+from lagrange_consistency.studies.tracking.isolation import isolated
 from lagrange_consistency.studies.tracking.store import Store, library
 
 NAME = "model"
@@ -15,31 +20,75 @@ REQUIREMENTS = (
     *("numpy", "pandas", "pillow", "platformdirs", "pyarrow", "pydicom", "python-calamine"),
     *("safetensors", "timm", "torch", "torchvision"),
 )
-"""What predicting imports. The package itself is not on PyPI, so it travels with the model."""
+"""The packages that predicting imports. This package is not on PyPI, so it travels with the model."""
+_PATIENTS = "seen_patients"  # hashes of patient ids, which anyone can reverse by trying every likely id
+_BUSY = ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED", "RESOURCE_EXHAUSTED")
+_OVERHEAD = 10**6  # bytes: a model is seven files, and their requests take about as long as a megabyte
 
 
-def log_model(store: Store, experiment: str, run_id: str, weights: Path) -> None:
-    """Log `weights` as the run's model, or complete an attempt that was cut short."""
+def log_model(store: Store, experiment: str, run_id: str, weights: Path, local: bool) -> None:
+    """Log the saved model `weights` for a run, or complete an attempt that was cut short.
+
+    Unless the store is `local`, the copy leaves out the hashes of patient ids. A model that needs its
+    author's own code cannot load by itself, so it is logged as a plain file under `model`.
+    """
     from mlflow.entities import LoggedModelOutput
 
-    earlier = store.call("search_logged_models", [experiment], f"source_run_id = '{run_id}'")
-    model = next((each for each in earlier if each.name == NAME), None)
-    model_id = (model or store.call("create_logged_model", experiment, NAME, run_id)).model_id
     with tempfile.TemporaryDirectory() as scratch:
-        folder = _save(Path(scratch), weights, run_id, model_id)
-        # Seven files, each a request: allow for that as for another megabyte.
-        store.call("log_model_artifacts", model_id, str(folder), size=weights.stat().st_size + 10**6)
+        copy = Path(scratch) / "weights.safetensors"  # a plain name, since MLflow reads the path as a URI
+        _copy(weights, copy, local)
+        size = copy.stat().st_size + _OVERHEAD
+        if _needs_own_code(copy):
+            store.call("log_artifact", run_id, str(copy), NAME, size=size)
+            return
+        model_id = _logged_model_id(store, experiment, run_id)
+        with isolated():
+            folder = str(_save(Path(scratch), copy, run_id, model_id))
+        if model_id is None:
+            store.call("log_artifacts", run_id, folder, NAME, size=size)
+            return
+        store.call("log_model_artifacts", model_id, folder, size=size)
     store.call("finalize_logged_model", model_id, "READY")
-    outputs = model and store.call("get_run", run_id).outputs
+    outputs = store.call("get_run", run_id).outputs
     if not (outputs and outputs.model_outputs):
         store.call("log_outputs", run_id, [LoggedModelOutput(model_id, 0)])
 
 
-def _save(scratch: Path, weights: Path, run_id: str, model_id: str) -> Path:
+def _copy(weights: Path, copy: Path, local: bool) -> None:
+    if local:
+        shutil.copyfile(weights, copy)
+        return
+    with safetensors.safe_open(weights, "pt") as file:
+        names = set(file.keys()) - {_PATIENTS}
+        safetensors.torch.save_file({name: file.get_tensor(name) for name in names}, copy, file.metadata())
+
+
+def _needs_own_code(weights: Path) -> bool:
+    with safetensors.safe_open(weights, "pt") as file:
+        return bool(json.loads(file.metadata()["lagrange_consistency"]).get("needs"))
+
+
+def _logged_model_id(store: Store, experiment: str, run_id: str) -> str | None:
+    """Find or create the run's logged model. Return None if the server has no logged models, as MLflow 2."""
+    from mlflow.exceptions import MlflowException, RestException
+
+    try:
+        earlier = store.call("search_logged_models", [experiment], f"source_run_id = '{run_id}'")
+        model = next((each for each in earlier if each.name == NAME), None)
+        return str((model or store.call("create_logged_model", experiment, NAME, run_id)).model_id)
+    except MlflowException as error:
+        # Servers refuse an unknown endpoint in JSON or in HTML. One that is only busy is asked again later.
+        in_json = isinstance(error, RestException) and error.json.get("error_code") not in _BUSY
+        if in_json or re.search(r"failed with error code (?:40[0-5]|410|501)", str(error)):
+            return None
+        raise
+
+
+def _save(scratch: Path, weights: Path, run_id: str, model_id: str | None) -> Path:
+    """Write an MLflow model that holds `weights` into `scratch`, and return its folder."""
     from mlflow.models import Model, ModelSignature
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-    weights = shutil.copyfile(weights, scratch / "weights.safetensors")  # MLflow reads its path as a URI
     package = scratch / "lagrange_consistency.zip"
     package.write_bytes(_package())
     params = ParamSchema([ParamSpec("repair", "boolean", False)])
@@ -61,7 +110,7 @@ def _requirements() -> list[str]:
 
 @cache
 def _package() -> bytes:
-    """The source as one importable archive, since a server takes a request for each file."""
+    """Return this package's source as one importable zip file, since each file would cost a request."""
     root, buffer = Path(__file__).parents[2], io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for file in sorted(root.rglob("*.py")):

@@ -9,7 +9,7 @@ from mlflow.pyfunc import PythonModel
 
 
 class Classifier(PythonModel):
-    """Predicts from a table whose column `image` holds paths of image files."""
+    """An MLflow model that predicts for a table whose column `image` holds paths of image files."""
 
     def load_context(self, context: Any) -> None:
         if context.artifacts["package"] not in sys.path:
