@@ -11,6 +11,8 @@ from lagrange_consistency import EDEMA, Budget  # budget
 
 
 class Module(lightning.LightningModule):
+    """A classifier that holds its budget as an attribute, so that checkpoints save the multipliers."""
+
     def __init__(self) -> None:
         super().__init__()
         self.model = Classifier()

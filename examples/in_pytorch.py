@@ -5,13 +5,17 @@ from torch.utils.data import DataLoader
 
 from examples.own_model import Classifier, label_loss, loader
 from lagrange_consistency import EDEMA, Budget  # budget
+from lagrange_consistency.budget.schemes import DualScheme  # budget
 
 
-def train(training: DataLoader, validation: DataLoader, epochs: int = 40) -> Classifier:
+def train(
+    training: DataLoader, validation: DataLoader, epochs: int = 40, dual: str | DualScheme = "relative"
+) -> Classifier:
+    """Train a classifier whose incompatibility and insufficiency are each at most 5 %."""
     model = Classifier()
     optimizer = torch.optim.Adam(model.parameters(), lr=2e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
-    budget = Budget(EDEMA, eps=0.05)  # budget
+    budget = Budget(EDEMA, eps=0.05, dual=dual)  # budget
     for epoch in range(epochs):
         model.train()
         for images, grade, findings in training:

@@ -1,4 +1,4 @@
-"""Stands in for your own model, loss and data: a small network on the synthetic phantom."""
+"""A small network on the synthetic phantom, which stands in for your own model, loss and data."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from lagrange_consistency.data.phantom import phantom_task
 
 
 class Classifier(nn.Module):
-    """Images -> logits of 4 grades, and logits of 7 findings."""
+    """A network that maps images to the class logits of 4 grades and the logits of 7 findings."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -32,14 +32,15 @@ class Classifier(nn.Module):
 
 
 def label_loss(logits: tuple[Tensor, ...], grade: Tensor, findings: Tensor) -> Tensor:
-    """An unknown label is -1."""
-    of_grade = cross_entropy(logits[0], grade, ignore_index=-1, reduction="sum")
-    of_findings = binary_cross_entropy_with_logits(logits[1], findings, findings >= 0, reduction="sum")
+    """Return the cross entropy of the grades and the findings over the known labels. Unknown ones are -1."""
+    class_logits, finding_logits = logits
+    of_grade = cross_entropy(class_logits, grade, ignore_index=-1, reduction="sum")
+    of_findings = binary_cross_entropy_with_logits(finding_logits, findings, findings >= 0, reduction="sum")
     return of_grade / (grade >= 0).sum().clamp_min(1) + of_findings / (findings >= 0).sum().clamp_min(1)
 
 
 def loader(split: str, task: Path | None = None) -> DataLoader:
-    """Batches of images, grades and findings."""
+    """Return a loader of one split, whose batches hold images, grades and findings."""
     dataset = load_dataset(read_cohort(task or phantom_task()), max_size=32)
     cohort, rows = dataset.cohort, dataset.cohort.rows(split)
     images = torch.from_numpy(dataset.images[rows]).permute(0, 3, 1, 2) / 255

@@ -8,7 +8,7 @@ from lagrange_consistency.budget.constraints import Constraint, Outputs
 from lagrange_consistency.errors import InputError, suggest
 from lagrange_consistency.logic.rules import Rules
 
-SMOOTHING = 0.05  # the weight of the images of other classes in the surrogate
+SMOOTHING = 0.2  # the weight of the images of other classes in the surrogate
 
 
 def min_sensitivity(rules: Rules, class_name: str, floor: float) -> Constraint:
