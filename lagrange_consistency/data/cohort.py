@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from lagrange_consistency import collector
-from lagrange_consistency.data.labels import LEFT_OUT, read_classes, read_finding, read_split, unseen_values
+from lagrange_consistency.data.groups import check_groups, check_unnamed, group_ids
+from lagrange_consistency.data.labels import LEFT_OUT, read_classes, read_finding, read_split
+from lagrange_consistency.data.patients import find_patients
 from lagrange_consistency.data.schema import SPLITS, Cohort, Crop, TaskImages
-from lagrange_consistency.data.spelling import MISSING_WORDS, loose
+from lagrange_consistency.data.spelling import loose
 from lagrange_consistency.data.splits import hash_split
 from lagrange_consistency.data.table import image_paths, locate, read_table, refuse
 from lagrange_consistency.data.task import Fractions, Task, read_task
@@ -43,24 +45,26 @@ def read_cohort(task_path: Path, require: Sequence[str] = SPLITS, for_training: 
 
     findings = np.empty((len(table), len(task.findings)), dtype=np.int8)
     for index, (name, finding) in enumerate(task.findings.items()):
-        findings[:, index], reading = read_finding(table[finding.column], name, task)
+        findings[:, index], reading, own_notes = read_finding(table[finding.column], name, task)
         readings.append(reading)
-        for value in unseen_values(table[finding.column], finding):
-            notes.append(
-                f"No cell of column {finding.column!r} holds {value!r}, a value of finding {name!r}."
-            )
+        notes += own_notes
 
     if task.split:
         split, reading = read_split(table[task.split])
         readings.append(reading)
     declared = bool(task.split) or "" not in task.table
-    ids = _group_ids(table, task)
-    groups = pd.factorize(ids if task.group else ids + "\n" + files, sort=True)[0].astype(np.int64)
-    if declared and task.group:
-        _check_groups(table[task.group], groups, split)
+    ids, group = group_ids(table, task), task.grouping()
+    groups = pd.factorize(ids if group else ids + "\n" + files, sort=True)[0].astype(np.int64)
+    if declared and group:
+        check_groups(table[group.column], groups, split)
+    suspects = []
+    if for_training and not task.group:
+        unused = [name for name in table if name not in task.columns()]
+        suspects = find_patients(table, task.image, unused, classes, split)
     split = (
         _complete_split(split, ids, task.split_fractions) if declared else _hash(ids, task.split_fractions)
     )
+    unnamed = check_unnamed(suspects, split)
     _check_required(task_path, split, require, declared)
 
     return Cohort(
@@ -83,7 +87,8 @@ def read_cohort(task_path: Path, require: Sequence[str] = SPLITS, for_training: 
         mask_paths=masks[task.ignore_mask][keep].tolist() if task.ignore_mask else None,
         crop=_crop(task, table, {name: paths[keep] for name, paths in masks.items()}),
         grey_range=task.grey_range,
-        group_ids=ids.tolist() if task.group else None,
+        group_ids=ids.tolist() if group else None,
+        unnamed_group=unnamed,
     )
 
 
@@ -146,30 +151,6 @@ def _check_repeats(column: pd.Series, files: np.ndarray) -> None:
         rows = np.flatnonzero(files == files[repeats[0]])
         cause = f"is also on {column.index[rows[0]]}; give each image one row"
         refuse(column, np.arange(len(files)) == rows[1], cause)
-
-
-def _group_ids(table: pd.DataFrame, task: Task) -> np.ndarray:
-    """Each row's patient, or else its image's name, in a spelling that saving the table again keeps."""
-    if not task.group:
-        names = table[task.image].str.replace("\\", "/", regex=False).str.removeprefix("./")
-        return names.to_numpy(dtype=object)
-    column = table[task.group]
-    positions, values = pd.factorize(column)
-    ids = np.array([loose(value) for value in values.tolist()], dtype=object)[positions]
-    missing = pd.Index(ids).isin(
-        ["", *MISSING_WORDS, *(w for w in map(loose, task.unknown) if not w.isdigit())]
-    )
-    refuse(column, missing, "names no group; every row needs one")
-    refuse(column, column.str.fullmatch(r"\d[.,]\d+E\+\d+"), "is an id that a spreadsheet has rounded")
-    return ids
-
-
-def _check_groups(column: pd.Series, groups: np.ndarray, split: np.ndarray) -> None:
-    first = np.unique(groups, return_index=True)[1][groups]
-    if (strays := split != split[first]).any():
-        row = strays.argmax()
-        other = f"{split[first[row]]} on {column.index[first[row]]}"
-        refuse(column, strays, f"is in two splits: {split[row]} here and {other}")
 
 
 def _hash(ids: np.ndarray, fractions: Fractions | None) -> np.ndarray:

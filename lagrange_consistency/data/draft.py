@@ -1,24 +1,25 @@
 """A first task file, guessed from a table."""
 
-import json
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from lagrange_consistency.data.patients import find_patients
 from lagrange_consistency.data.search import file_columns
 from lagrange_consistency.data.spelling import BINARY_WORDS, MISSING_WORDS, SPLIT_WORDS, loose
 from lagrange_consistency.data.table import locate, read_table
 from lagrange_consistency.data.task import RESERVED
+from lagrange_consistency.data.yaml_text import scalar as _text
 from lagrange_consistency.errors import InputError
 
 FEW = 20  # a column with up to this many values may hold categories
 MAX_CLASSES = 1000
 _IMAGE = r"image|img|file|path|dicom"
 _MASK = r"mask|ignore"
-_GROUP = r"^(patient|subject|participant|case|group)s?[ -]?(id|no|number)?$"
 _LABEL = r"\b(label|class|diagnosis|dx|grade|severity|target|category)\b"
 
 
@@ -30,7 +31,9 @@ def draft_task(table: Path, out: Path, sheet: str = "") -> str:
     ]
     image = _image(frame.drop(columns=masks), table)
     values = {name: _distinct(frame[name]) for name in frame if name not in (image, *masks)}
-    group = next(iter(_named(values, _GROUP)), "")
+    unlabelled = np.full(len(frame), -1)
+    found = find_patients(frame, image, list(values), unlabelled, np.full(len(frame), ""))
+    group = found[0].column if found else ""
     split = next((name for name, seen in values.items() if seen and seen.keys() <= SPLIT_WORDS.keys()), "")
     values = {name: seen for name, seen in values.items() if seen and name not in (group, split)}
     binary = [name for name, seen in values.items() if seen.keys() <= {*BINARY_WORDS, "-1"}]
@@ -52,16 +55,17 @@ def draft_task(table: Path, out: Path, sheet: str = "") -> str:
         lines.append("# image_folder: FOLDER  # the first image was not found beside the table")
     for name in masks:  # left as a comment, since a column of masks as often marks the lesion itself
         lines.append(f"# ignore_mask: {_text(name)}  # if white marks what the model must not use")
-    lines.append(f"group: {_text(group)}" if group else "# group: COLUMN  # if a patient has several images")
+    lines.append(f"group: {found[0].key}" if found else "# group: COLUMN  # if a patient has several images")
     lines.append(
         f"split: {_text(split)}" if split else "# split_fractions: {train: 0.6, val: 0.2, test: 0.2}"
     )
     cells = {loose(value) for name in [label, *binary] for value in frame[name].unique()}
     if missing := sorted(cells.intersection(MISSING_WORDS)):
-        lines.append(f"unknown: [{', '.join(map(_text, missing))}]")
+        lines.append(f"unknown: [{', '.join(map(_text, missing))}]  # a guess: remove any that is a class")
     if any("-1" in values[name] for name in binary):
         lines.append("# minus_one: unknown  # required: does -1 mean absent, unknown or present?")
 
+    lines.append("augmentation: {horizontal_flip: false, vertical_flip: false, rotation: 15}")
     lines.append("findings:")
     for name in binary:
         lines.append(f"  has_{name}: {{column: {name}}}" if name in RESERVED else f"  {_text(name)}:")
@@ -94,10 +98,3 @@ def _distinct(column: pd.Series) -> dict[str, str]:
         spellings.keys() - {"", *MISSING_WORDS}, key=lambda key: key.zfill(9) if key.isdigit() else key
     )
     return {key: key if key.isdigit() else spellings[key] for key in order}
-
-
-def _text(value: str) -> str:
-    """A YAML scalar, quoted where it has to be."""
-    if re.fullmatch(r"[\w./][\w./-]*", value) and value.lower() != "null":
-        return value
-    return json.dumps(value, ensure_ascii=not value.isprintable())

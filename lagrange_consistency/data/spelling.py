@@ -16,6 +16,41 @@ BINARY_WORDS = {
     **dict.fromkeys(["0", "no", "n", "false", "f", "absent"], 0),
 }
 MISSING_WORDS = ("na", "n/a", "#n/a", "nan", "<na>", "null", "?")
+MISSING_PHRASES = frozenset(
+    [
+        f"not {word}"
+        for word in (
+            "assessed",
+            "assessable",
+            "available",
+            "applicable",
+            "evaluated",
+            "evaluable",
+            "known",
+            "rated",
+            "read",
+            "recorded",
+            "reported",
+            "done",
+            "specified",
+            "stated",
+            "examined",
+            "determined",
+        )
+    ]
+    + [
+        "unknown",
+        "unk",
+        "missing",
+        "unavailable",
+        "unspecified",
+        "unassessed",
+        "unrated",
+        "unclear",
+        "uncertain",
+    ]
+    + ["undetermined", "cannot be assessed", "no data", "pending", "tbd", "n.a.", "n.a", "n/d", "n.d.", "??"]
+)
 
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,30})(?:\.0+|,00?)?(?:e[+-]0+)?")
 

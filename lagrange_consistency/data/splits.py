@@ -100,6 +100,8 @@ def require_rules(cohort: Cohort) -> None:
 def check_splits(cohort: Cohort) -> list[str]:
     """Raise if a class cannot be learnt. Return the cohort's notes, and what else each split lacks."""
     notes = list(cohort.notes)
+    if cohort.unnamed_group:
+        notes.append(f"The splits keep patients apart, but bounds count images: {cohort.unnamed_group}.")
     for split in SPLITS:
         rows = cohort.rows(split)
         if not len(rows) and split != "train":

@@ -1,6 +1,7 @@
 """A label table as a frame of text: finding the header and the named columns."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
@@ -75,6 +76,17 @@ def refuse(column: pd.Series, wrong: pd.Series | np.ndarray, cause: str) -> None
         shown = repr(value[:120]) if value else "the empty cell"
         others = f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else ""
         raise InputError(f"{column.index[rows[0]]}{others}, column {column.name!r}: {shown} {cause}")
+
+
+def matches(column: pd.Series, pattern: str) -> pd.Series:
+    """What a regular expression finds in each cell: its first group, or else the whole match, or nothing.
+
+    A backslash in a cell counts as a slash.
+    """
+    search, group = re.compile(pattern).search, min(re.compile(pattern).groups, 1)
+    hits = map(search, column.str.replace("\\", "/", regex=False).tolist())
+    found = [(hit and hit[group]) or "" for hit in hits]
+    return pd.Series(found, index=column.index, name=column.name, dtype="string")
 
 
 def locate(folder: Path, name: str) -> Path:

@@ -1,5 +1,6 @@
 """The task file: which table, which columns, and the rules."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import fields
 from pathlib import Path
@@ -51,12 +52,37 @@ class Finding(_Section):
     column: str = ""  # default: the finding's name
     values: Words = []  # default: the column holds 1/0, yes/no or true/false
     separator: str = ""  # between several values in a cell
+    contains: Words = []  # text that means present anywhere in a cell
+    others: Literal["absent", "unknown"] | None = None  # default: absent, unless near a listed value
 
 
 class Class(_Section):
     supported_by: Words = []
     incompatible_with: Words = []
     values: Words = []  # default: the class's name
+    contains: Words = []
+
+
+class Part(_Section):
+    """A column, or the part of its cells that a regular expression finds."""
+
+    column: str
+    pattern: str = ""
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str) -> str:
+        try:
+            re.compile(pattern)
+        except (re.error, RecursionError, OverflowError) as error:
+            raise ValueError(f"{pattern[:80]!r} is not a regular expression: {error}") from error
+        return pattern
+
+
+class Group(Part):
+    """Where each image's patient is written."""
+
+    empty: Literal["refuse", "alone"] = "refuse"  # for a row that names none
 
 
 class Fractions(_Section):
@@ -101,13 +127,15 @@ class Task(_Section):
     ignore_mask: str = ""
     mask_folder: str = ""  # default: where image paths start
     label: str
-    group: str = ""
+    group: Group | None = None  # with an empty column, the task says that there are no groups
     split: str = ""
     split_fractions: Fractions | None = None
     findings: dict[str, Finding] = {}
     classes: dict[str, Class]
     ordinal: bool = False
     leave_out: Words = []
+    other_labels: str = ""
+    several_labels: Literal["first", "leave_out", "unknown", ""] = ""
     unknown: Words = []
     minus_one: Literal["absent", "present", "unknown"] | None = None
     empty_findings: Literal["absent", "unknown"] = "unknown"
@@ -130,6 +158,13 @@ class Task(_Section):
         if len(tables) < len(content):
             raise ValueError("each split takes one file")
         return tables
+
+    @field_validator("group", mode="before")
+    @classmethod
+    def _group(cls, content: Any) -> Any:
+        return (
+            {"column": "" if loose(content) == "none" else content} if isinstance(content, str) else content
+        )
 
     @field_validator("findings", mode="before")
     @classmethod
@@ -180,8 +215,18 @@ class Task(_Section):
             raise ValueError("a column, class or finding has an empty name")
         for name, finding in self.findings.items():
             finding.column = finding.column or name
-            if finding.separator and not finding.values:
+            if finding.separator and not finding.values and not finding.contains:
                 finding.values = [name]
+            if finding.others and not finding.values and not finding.contains:
+                raise ValueError(f"finding {name!r} has `others`, which needs `values` or `contains`")
+        if not all(
+            part.strip() for own in (*self.findings.values(), *self.classes.values()) for part in own.contains
+        ):
+            raise ValueError("`contains` lists an empty text, which every cell contains")
+        if self.other_labels not in ("", *(choices := ["leave_out", "unknown", *self.classes])):
+            raise ValueError(
+                f"`other_labels` cannot be {self.other_labels!r}; {suggest(self.other_labels, choices)}"
+            )
         owners = dict.fromkeys(self.leave_out, "`leave_out`")
         for name, own in self.classes.items():
             own.values = own.values or [name]
@@ -192,12 +237,22 @@ class Task(_Section):
         return self
 
     def rules(self) -> Rules:
-        classes = {name: own.model_dump(exclude={"values"}) for name, own in self.classes.items()}
+        classes = {name: own.model_dump(exclude={"values", "contains"}) for name, own in self.classes.items()}
         return Rules.from_names(list(self.findings), classes, self.ordinal)
+
+    def grouping(self) -> Group | None:
+        """Where the patients are written, unless each image stands alone."""
+        return self.group if self.group and self.group.column else None
 
     def columns(self) -> list[str]:
         """The columns that the table must have."""
-        named = [self.image, self.label, self.group, self.split, self.ignore_mask]
+        named = [
+            self.image,
+            self.label,
+            self.group.column if self.group else "",
+            self.split,
+            self.ignore_mask,
+        ]
         named += self.crop.columns() if self.crop else []
         named += [finding.column for finding in self.findings.values()]
         return [name for name in dict.fromkeys(named) if name]

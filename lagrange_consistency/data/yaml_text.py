@@ -1,6 +1,8 @@
 """YAML in which every scalar stays text, so that `no`, `0` and `1.0` can be names."""
 
 import itertools
+import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -34,6 +36,13 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"line {line} is not valid YAML: {error.problem}{hint}") from error
     except yaml.YAMLError as error:
         raise InputError(f"the file is not valid YAML: {str(error).splitlines()[0]}") from error
+
+
+def scalar(value: str) -> str:
+    """`value` as a YAML scalar, quoted where it has to be."""
+    if re.fullmatch(r"[\w./]([\w./ -]*[\w./])?", value) and value.lower() != "null" and " -" not in value:
+        return value
+    return json.dumps(value, ensure_ascii=not value.isprintable())
 
 
 def _convert(node: yaml.Node, count: Iterator[int]) -> Any:

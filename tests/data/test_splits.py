@@ -5,9 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lagrange_consistency.commands.tasks import check
 from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.dataset import Dataset, Preprocessing
 from lagrange_consistency.data.splits import check_splits, fold_splits, hash_split
+from lagrange_consistency.data.subgroups import subgroups
 
 
 def study(order=range(120), split=lambda patient: "train"):
@@ -81,3 +83,26 @@ def test_what_the_splits_lack(task, refusal):
     ]
     cohort.findings[:3, 1] = -1
     assert check_splits(cohort)[0] == "The train split has no label for finding 'opacity'."
+
+
+def test_the_order_of_the_rows_changes_nothing(task):
+    def as_training_sees_it(order):
+        cohort = read_cohort(task(study(order), split=None))
+        values, indices = subgroups(cohort, ["grade"])
+        rows = np.concatenate([cohort.rows(split) for split in ("train", "val", "test")])
+        return (
+            [cohort.names[row] for row in rows],
+            cohort.groups[rows].tolist(),
+            values,
+            indices[rows].tolist(),
+        )
+
+    assert as_training_sees_it(np.random.default_rng(1).permutation(120)) == as_training_sees_it(range(120))
+
+
+def test_findings_that_no_rule_uses_are_refused(task, refusal, capsys):
+    bare = {"split": None, "classes": "{none: , mild: , severe: }"}
+    assert "there is no rule to keep" in refusal(check, task(study(), **bare), 0.95, False)
+    assert "Images by class" in capsys.readouterr().out
+    assert check(task(study(), **bare, findings=None), images=False) == 0
+    assert check(task(study(), **bare, ignore_mask="split"), images=False) == 0

@@ -48,11 +48,11 @@ def test_minus_one_and_words_for_unknown(task, clean, keys, expected):
 
 
 def test_findings_from_values(task, clean, refusal):
-    table = with_cells(clean, ["Mass| effusion", "No Finding", "", "Nodule"])
+    table = with_cells(clean, ["Mass| effusion", "No Finding", "", "Hernia"])
     findings = "[lines, opacity, wet: {column: extra, values: [Effusion, Nodul]%s}]"
     cohort = read_cohort(task(table, findings=findings % ", separator: '|'"))
     assert cohort.findings[:, 2].tolist() == [1, 0, -1, 0]
-    assert cohort.notes == ("No cell of column 'extra' holds 'Nodul', a value of finding 'wet'.",)
+    assert cohort.notes[0] == "No cell of column 'extra' holds 'Nodul', a value of finding 'wet'."
     assert "seems to hold several values" in refusal(read_cohort, task(table, findings=findings % ""))
     table = with_cells(clean, ["Effusion", "N/A", "", ""])
     assert "looks like a missing value" in refusal(read_cohort, task(table, findings=findings % ""))
