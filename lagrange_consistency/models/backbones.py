@@ -75,6 +75,7 @@ def _timm_backbone(name: str, size: int, channels: int, pretrained: bool, weight
     except Exception as error:  # timm, the hub's client and safetensors each raise kinds of their own
         if weights:
             hint = f"check that {weights} holds this network's weights"
+            hint += f", and that they suit images of {size} px" if "img_size" in options else ""
         elif pretrained:
             hint = "give --backbone-weights FOLDER, or --no-pretrained"
         else:

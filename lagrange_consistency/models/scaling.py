@@ -5,6 +5,7 @@ import numpy as np
 PRIOR_LABELS = 4.0  # the prior weighs as much as this many labels, shared among the values
 PRIOR_SPREAD = 0.75  # the prior shrinks logits whose root mean square is larger; 1.5 for a binary logit
 FEW_LABELS = 30  # with this many, the labels and the prevalence have an equal say in the mean probability
+DESIGN_EFFECT = 3  # a patient's images are alike, so a split's prevalence varies more than by its size
 SLOPE_RANGE = (0.01, 100.0)  # as multiples of the prior's slope
 
 
@@ -50,7 +51,7 @@ def _prevalence(counts: np.ndarray, training_counts: np.ndarray) -> np.ndarray:
         pooled = (counts + training_counts + 0.5) / (sizes.sum() + 0.5 * len(counts))
         gaps = counts / sizes[0] - training_counts / sizes[1]
         chi_square, freedom = (gaps**2 / pooled).sum() / (1 / sizes).sum(), len(counts) - 1
-        excess = max(0.0, (chi_square - 3 * np.sqrt(2 * freedom)) / freedom - 1)
+        excess = max(0.0, (chi_square / DESIGN_EFFECT - 3 * np.sqrt(2 * freedom)) / freedom - 1)
         weight = 1 / (1 + excess * sizes[1] / sizes[0])
     total = counts + weight * training_counts + 0.5
     return total / total.sum()
