@@ -1,6 +1,7 @@
 """This module loads a user's file of weights into a timm model, and checks that all of it fits."""
 
 import hashlib
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -68,6 +69,13 @@ def _recorded_loads() -> Iterator[dict[nn.Module, Any]]:
                 watched.add(parent)
                 hooks.enter_context(parent.register_load_state_dict_post_hook(record))
 
+        def is_news(message: logging.LogRecord) -> bool:
+            """Drop timm's list of every unexpected key, which would bury the refusal."""
+            return not message.getMessage().startswith("Unexpected keys")
+
+        logger = logging.getLogger("timm.models._builder")
+        logger.addFilter(is_news)
+        hooks.callback(logger.removeFilter, is_news)
         hooks.enter_context(register_module_module_registration_hook(watch))
         yield loads
 

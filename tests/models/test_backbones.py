@@ -142,11 +142,12 @@ def test_weights_load_with_any_classifier_and_onto_grey_images(tmp_path, name, c
         (lambda state: state | {"bn1.bias": torch.zeros(1)}, "size mismatch"),
     ],
 )
-def test_weights_of_another_network_are_refused(tmp_path, change, message):
+def test_weights_of_another_network_are_refused(tmp_path, caplog, change, message):
     state = change(timm.create_model("test_resnet").state_dict())
     safetensors.torch.save_file(state, tmp_path / "model.safetensors")
     with pytest.raises(InputError, match=message):
         build_backbone("test_resnet", 32, 3, weights=tmp_path)
+    assert not caplog.records
 
 
 @pytest.mark.parametrize("backbone", ["small", build])
