@@ -19,7 +19,7 @@ _AT_ONCE = 2**23  # elements of the one tensor that grows with images times rule
 
 
 class Sets:
-    """For each class, a set of findings. An empty set reduces to the logit `if_empty`."""
+    """Holds a set of findings for each class. An empty set reduces to the logit `if_empty`."""
 
     def __init__(self, members: np.ndarray, if_empty: float, device: torch.device) -> None:
         self.if_empty, count = if_empty, members.shape[1]
@@ -35,18 +35,18 @@ class Sets:
             count + 1, dtype=torch.int16 if count < 2**15 else torch.int32, device=device
         )
 
-    def of_predicted(self, classes: Tensor, findings: Tensor) -> tuple[Tensor, Tensor]:
-        """The predicted findings in the predicted class's set [B, K], and whether that set is empty [B]."""
+    def of_predicted(self, classes: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the present findings in the predicted class's set [B, K], and if that set is empty [B]."""
         check_shape("class", classes, len(self.members))
         predicted = classes.argmax(dim=1)
-        return self.members[predicted] & (self._checked(findings) > 0), self.empty[predicted]
+        return self.members[predicted] & self._checked(present), self.empty[predicted]
 
     def total(self, values: Tensor) -> Tensor:
-        """The sum of values [B, K], which is 0 for an empty set."""
+        """Return each set's sum of values [B, K], which is 0 for an empty set."""
         return (self._checked(values).to(self.wide) @ self._matrix).to(values.dtype)
 
     def largest(self, findings: Tensor) -> tuple[Tensor, Tensor]:
-        """The largest logit, and its column. The set's top rank is found, which takes two bytes a finding."""
+        """Return each set's largest logit and its column, by ranks, which take two bytes a finding."""
         padded = torch.nn.functional.pad(self._checked(findings), (0, 1), value=self.if_empty)
         rising, order = padded.sort(dim=1)
         ranks = self._ranks.new_empty(order.shape).scatter_(1, order, self._ranks.expand_as(order))
@@ -61,12 +61,12 @@ class Sets:
         return rising.gather(1, top), order.gather(1, top)
 
     def soft_largest(self, findings: Tensor) -> Tensor:
-        """The log-sum-exp of the logits."""
+        """Return the log-sum-exp of each set's logits."""
         logs = (self.total(self.widened(findings).exp()) + self.empty).log()
         return logs.masked_fill(self.empty, self.if_empty).to(findings.dtype)
 
     def widened(self, findings: Tensor) -> Tensor:
-        """Logits whose exponentials are finite and above 0. One beyond about 600 counts as 600."""
+        """Return logits whose exponentials are finite and above 0. One beyond about 600 counts as 600."""
         wide, limit = findings.to(self.wide), 0.85 * math.log(torch.finfo(self.wide).max)
         return wide + (wide.clamp(-limit, limit) - wide).detach()
 
@@ -77,7 +77,7 @@ class Sets:
 
 @lru_cache(maxsize=32)
 def sets(rules: Rules, device: torch.device) -> tuple[Sets, Sets]:
-    """The findings that contradict each class, and those that support it.
+    """Return the findings that contradict each class, and those that support it.
 
     A class that needs no support has one surely present finding, and so is never insufficient.
     """
@@ -96,3 +96,8 @@ def supporting(rules: Rules, findings: Tensor) -> Sets:
 def check_shape(kind: str, logits: Tensor, count: int) -> None:
     if logits.shape[1:] != (count,):
         raise InputError(f"these rules take {kind} logits of shape [B, {count}], not {list(logits.shape)}")
+
+
+def check_shapes(classes: Tensor, findings: Tensor, rules: Rules) -> None:
+    check_shape("class", classes, len(rules.classes))
+    check_shape("finding", findings, len(rules.findings))
