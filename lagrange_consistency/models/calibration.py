@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lagrange_consistency.logic.findings import log_probabilities
 from lagrange_consistency.logic.rules import Rules
-from lagrange_consistency.models.binary import log_probabilities, variables
 from lagrange_consistency.models.prediction_reader import Probabilities
 from lagrange_consistency.models.scaling import fit_scaling
 
@@ -46,7 +46,7 @@ class Calibration:
         both = labels, training_labels
         class_slope, class_offsets = fit_scaling(class_logits, *(np.asarray(each[0]) for each in both))
         slopes, offsets = np.ones(len(rules.findings)), np.zeros(len(rules.findings))
-        for variable in variables(rules):
+        for variable in rules.variables:
             columns = list(variable.columns)
             own, known = finding_logits[:, columns], [np.asarray(each[1])[:, columns] for each in both]
             if variable.categories:
@@ -67,7 +67,7 @@ class Calibration:
     def thresholds(self) -> dict[str, float]:
         """The calibrated probability above which each binary finding is predicted present."""
         at_zero = _double(self.finding_offsets).sigmoid().tolist()
-        return {each.name: at_zero[each.columns[0]] for each in variables(self.rules) if not each.categories}
+        return {each.name: at_zero[each.columns[0]] for each in self.rules.variables if not each.categories}
 
     def to_json(self) -> dict[str, Any]:
         """Return what a saved model stores. The thresholds follow from the rest, and are for readers."""

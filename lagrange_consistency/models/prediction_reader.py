@@ -11,7 +11,6 @@ import pandas as pd
 
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import Rules
-from lagrange_consistency.models.binary import variables
 from lagrange_consistency.spreadsheets import inert
 
 Probabilities = tuple[np.ndarray, np.ndarray]
@@ -22,7 +21,7 @@ _FIRST_FINDING = 2  # after `image` and `prediction`
 
 def read_predictions(path: Path, rules: Rules) -> pd.DataFrame:
     """Read a predictions file. Names stay text, even one such as `NA` or `01`."""
-    kinds: list[type] = [str, str, *(str if each.categories else int for each in variables(rules))]
+    kinds: list[type] = [str, str, *(str if each.categories else int for each in rules.variables)]
     kinds += [*[float] * (len(rules.classes) + len(rules.findings)), str]
     try:
         table = pd.read_csv(path, dtype=dict(enumerate(kinds)), keep_default_na=False)
@@ -36,7 +35,7 @@ def read_predictions(path: Path, rules: Rules) -> pd.DataFrame:
 def decisions(table: pd.DataFrame, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
     """Return the predicted classes [N], and the findings [N, K] as 0 or 1."""
     findings = np.zeros((len(table), len(rules.findings)), dtype=np.int8)
-    for position, variable in enumerate(variables(rules), _FIRST_FINDING):
+    for position, variable in enumerate(rules.variables, _FIRST_FINDING):
         cells = table.iloc[:, position]
         if variable.categories:
             chosen = np.array(variable.columns)[_positions(cells, variable.categories)]
@@ -48,7 +47,7 @@ def decisions(table: pd.DataFrame, rules: Rules) -> tuple[np.ndarray, np.ndarray
 
 def probabilities(table: pd.DataFrame, rules: Rules) -> Probabilities:
     """Return the `p_class` columns [N, C] and the `p_finding` columns [N, K]."""
-    start, classes = _FIRST_FINDING + len(variables(rules)), len(rules.classes)
+    start, classes = _FIRST_FINDING + len(rules.variables), len(rules.classes)
     numbers = table.iloc[:, start : start + classes + len(rules.findings)].to_numpy(dtype=float)
     return numbers[:, :classes], numbers[:, classes:]
 

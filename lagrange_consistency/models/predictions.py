@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from lagrange_consistency.logic import rates
 from lagrange_consistency.logic.repair import as_logits, decide
-from lagrange_consistency.logic.rules import RULES, Rules
-from lagrange_consistency.models.binary import broken_rules, variables
+from lagrange_consistency.logic.rules import Rules
 from lagrange_consistency.models.calibration import Calibration
 
 
@@ -29,14 +29,14 @@ def prediction_table(
     class_logits, finding_logits = decoded
     predicted, present = (part.numpy() for part in decide(class_logits, finding_logits, rules))
     columns = [("image", list(names)), ("prediction", np.array(rules.classes)[predicted])]
-    for variable in variables(rules):
+    for variable in rules.variables:
         own = present[:, list(variable.columns)].astype(np.int64)
         cells = np.array(variable.categories)[own.argmax(axis=1)] if variable.categories else own[:, 0]
         columns.append((variable.name, cells))
     kinds = ("p_class", rules.classes), ("p_finding", rules.findings)
     for (kind, labels), numbers in zip(kinds, probabilities, strict=True):
         columns += zip((f"{kind}:{label}" for label in labels), np.asarray(numbers).round(8).T, strict=True)
-    broken = broken_rules(class_logits, finding_logits, rules).tolist()
-    columns.append(("broken_rule", [" and ".join(compress(RULES, row)) for row in broken]))
+    broken = rates.broken(class_logits, finding_logits, rules).tolist()
+    columns.append(("broken_rule", [" and ".join(compress(rules.names, row)) for row in broken]))
     headers, values = zip(*columns, strict=True)
     return pd.DataFrame(dict(enumerate(values))).set_axis(list(headers), axis=1)

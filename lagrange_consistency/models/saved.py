@@ -74,7 +74,10 @@ class Model:
     def decode(
         self, class_logits: Tensor, finding_logits: Tensor, repair: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """Return logits [..., C] and [..., K] that decide as the model does, by their argmax and signs."""
+        """Return logits [..., C] and [..., K] that decide as the model does.
+
+        A class or category is decided by its argmax, and a binary finding by its sign.
+        """
         shape = class_logits.shape[:-1]
         logits = class_logits.flatten(0, -2), finding_logits.flatten(0, -2)
         if self.method is not None:

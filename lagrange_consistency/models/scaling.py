@@ -6,6 +6,7 @@ PRIOR_LABELS = 4.0  # the prior weighs as much as this many labels, shared among
 PRIOR_SPREAD = 0.75  # the prior shrinks logits whose root mean square is larger; 1.5 for a binary logit
 FEW_LABELS = 30  # with this many, the labels and the prevalence have an equal say in the mean probability
 DESIGN_EFFECT = 3  # a patient's images are alike, so a split's prevalence varies more than by its size
+FEW_IMAGES = 3  # of a value; with this many, its offset goes half of the way from the log prevalence
 SLOPE_RANGE = (0.01, 100.0)  # as multiples of the prior's slope
 
 
@@ -40,7 +41,12 @@ def fit_scaling(
         trust = known.sum() / (known.sum() + FEW_LABELS)
         means = _softmax(centred + offsets)[0].mean(axis=0)
         offsets = _match_means(centred, offsets, trust * means + (1 - trust) * prevalence)
-    offsets = offsets - slope * centres
+    # Where validation holds hardly any image of a value, its offset stays near the log prevalence.
+    departures = offsets - slope * centres - np.log(prevalence)
+    images = len(logits) * prevalence
+    offsets = np.log(prevalence) + (departures - prevalence @ departures) * images**2 / (
+        images**2 + FEW_IMAGES**2
+    )
     return slope, offsets - offsets.mean()
 
 

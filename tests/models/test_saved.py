@@ -15,6 +15,7 @@ from lagrange_consistency import EDEMA, load_model
 from lagrange_consistency.data.dataset import Preprocessing
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rates import inconsistent
+from lagrange_consistency.logic.rules import Rules
 from lagrange_consistency.models.backbones import backbone_name
 from lagrange_consistency.models.calibration import Calibration
 from lagrange_consistency.models.model_file import KEY, read_file
@@ -78,6 +79,22 @@ def test_a_model_comes_back_whole_and_leaves_the_generator_alone(path, picture):
     assert table.drop(columns=shown).equals(raw.drop(columns=shown))
     assert table["p_finding:septal_lines"][0] == pytest.approx(1 / 6, abs=0.15)
     assert not np.allclose(table[shown], raw[shown], atol=0.05)
+
+
+@pytest.mark.parametrize("bottleneck", [False, True])
+def test_categories_and_named_rules_are_saved_and_repaired(path, picture, bottleneck):
+    findings = {"shape": {"categories": ["oval", "round"]}, "halo": None}
+    rules = Rules.from_names(findings, {"a": {}, "b": {}}, rules={"odd": "shape == 'round' and halo"})
+    network = NetworkSpec("small", 32, 1, rules, bottleneck).build()
+    nn.init.constant_(network.heads.linear.bias, -5)
+    Model(network, rules, Preprocessing(32, 1), "small").save(path)
+    model = load_model(path, "cpu")
+    assert model.rules == rules and model.predict(picture)["broken_rule"][0] == "odd"
+    assert model.predict(picture, repair=True).loc[0, ["shape", "halo", "broken_rule"]].tolist() == [
+        "round",
+        1,
+        "",
+    ]
 
 
 def test_patients_are_known_by_hashes_that_may_be_removed(path):
