@@ -83,7 +83,7 @@ class DualProblem(cooper.ConstrainedMinimizationProblem):
             state = self.compute_cmp_state(rates, targets)
             state.compute_dual_lagrangian().backward()
             self.optimizer.dual_step()
-            self.violations = state.observed_constraints[self.rates].strict_violation
+            self.violations = state.observed_constraints[self.rates].extract_violations()[1]
             if updater := self.scheme.penalty_updater():
                 updater.step(state.observed_constraints)
                 self.penalty.value.clamp_(max=PENALTY_GROWTH_LIMIT * self.penalty.init)

@@ -91,7 +91,9 @@ class DualScheme:
             factors["penalty_coefficient"] = _Factor(penalties)
             surrogates = surrogates - surrogates.detach() + violations
         state = cooper.ConstraintState(violation=surrogates)
-        return formulation.compute_contribution_to_primal_lagrangian(state, **factors).lagrangian_contribution
+        term = formulation.compute_contribution_to_primal_lagrangian(state, **factors)
+        assert term is not None  # only a state that is kept out of the primal update has none
+        return term.lagrangian_contribution
 
     def _require(self, holds: bool, what: str) -> None:
         if not holds:
@@ -185,7 +187,7 @@ class NuPI(DualScheme):
         return cooper.optim.nuPI(
             multipliers,
             lr=self.step_size,
-            Kp=float(self.proportional),
+            Kp=torch.tensor(float(self.proportional)),
             ema_nu=self.smoothing,
             init_type=cooper.optim.nuPIInitType.ZEROS,  # Cooper's default jumps on its second step
             maximize=True,
