@@ -10,9 +10,9 @@ from torch import Tensor
 from lagrange_consistency.budget.outputs import Outputs as Outputs
 from lagrange_consistency.budget.outputs import PerImage as PerImage
 from lagrange_consistency.errors import InputError, suggest
-from lagrange_consistency.logic.rates import RATES
+from lagrange_consistency.logic.rates import broken
 from lagrange_consistency.logic.rules import Rules
-from lagrange_consistency.logic.surrogates import PAIRS, OfLogits
+from lagrange_consistency.logic.surrogates import PAIRS, OfLogits, surrogates
 from lagrange_consistency.settings import SHORTCUT, Limits, check_eps
 
 
@@ -100,15 +100,15 @@ def rule_surrogates(rules: Rules, regularizer: str) -> dict[str, PerImage]:
     """Return the surrogate of each rule, and of `inconsistency`, by name."""
     if regularizer not in PAIRS:
         raise InputError(f"unknown regularizer {regularizer!r}; {suggest(regularizer, PAIRS)}")
-    first, second = (bind(function, rules) for function in PAIRS[regularizer])
-    return dict(zip(RATES, (first, second, Total((first, second))), strict=True))
+    return _by_rule(bind(partial(surrogates, regularizer=regularizer), rules), rules)
 
 
 def limited(
     rules: Rules | None, limits: Limits, regularizer: str, parts: Sequence[Parts] = ()
 ) -> list[Constraint]:
     """Return a constraint for each rate that has a limit: over all images, then within each of `parts`."""
-    surrogates = rule_surrogates(rules, regularizer) if rules else {}
+    counts = _by_rule(bind(broken, rules), rules) if rules else {}
+    losses = rule_surrogates(rules, regularizer) if rules else {}
     overall = []
     for name, eps in limits.by_rate(rules).items():
         if name == SHORTCUT:
@@ -118,8 +118,8 @@ def limited(
                     name, eps, flipped, explanation, where=marked, needs_images=True, held_out_only=True
                 )
             )
-        elif rules:
-            overall.append(Constraint(name, eps, bind(RATES[name], rules), surrogates[name]))
+        elif name in counts:
+            overall.append(Constraint(name, eps, counts[name], losses[name]))
     return with_parts(overall, parts)
 
 
@@ -141,16 +141,33 @@ def explanation(outputs: Outputs) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Total:
-    """The sum of several surrogates. A budget that has already computed them does not do so again."""
+class RuleColumn:
+    """One rule's values, out of a function that computes those of all rules at once.
 
-    terms: tuple[PerImage, ...]
+    A budget calls that function once for a batch, however many rules it has.
+
+    Attributes:
+        table: Returns [B, R], with a column for each rule.
+        index: The rule's column. None stands for all rules: their sum, or whether any is broken.
+    """
+
+    table: Callable[[Outputs], Tensor]
+    index: int | None
 
     def __call__(self, outputs: Outputs) -> Tensor:
-        return self.of(lambda term: term(outputs))
+        return self.pick(self.table(outputs).unbind(dim=1))
 
-    def of(self, value: Callable[[PerImage], Tensor]) -> Tensor:
-        return torch.stack([value(term) for term in self.terms]).sum(dim=0)
+    def pick(self, columns: Sequence[Tensor]) -> Tensor:
+        """Return this rule's values, given all the table's columns."""
+        if self.index is not None:
+            return columns[self.index]
+        table = torch.stack(list(columns))
+        return table.any(dim=0) if table.dtype == torch.bool else table.sum(dim=0)
+
+
+def _by_rule(table: Callable[[Outputs], Tensor], rules: Rules) -> dict[str, PerImage]:
+    each: dict[str, PerImage] = {name: RuleColumn(table, index) for index, name in enumerate(rules.names)}
+    return each | {"inconsistency": RuleColumn(table, None)}
 
 
 def _apply(function: OfLogits, rules: Rules, outputs: Outputs) -> Tensor:

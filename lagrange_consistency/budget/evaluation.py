@@ -1,12 +1,11 @@
 """Evaluate many constraints on one batch, without reading anything from the device."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import torch
 from torch import Tensor
 
-from lagrange_consistency.budget.constraints import Constraint, Outputs, PerImage, Total
+from lagrange_consistency.budget.constraints import Constraint, Outputs, PerImage, RuleColumn
 from lagrange_consistency.errors import InputError
 
 
@@ -19,6 +18,7 @@ class Evaluation:
     def __init__(self, constraints: Sequence[Constraint], outputs: Outputs) -> None:
         self.constraints, self.outputs = constraints, outputs
         self._values: dict[int, Tensor] = {}
+        self._tables: dict[int, tuple[Tensor, ...]] = {}
         self._members: dict[int, Tensor] = {}
 
     def surrogates(self) -> Tensor:
@@ -68,8 +68,10 @@ class Evaluation:
 
     def _value(self, constraint: Constraint, function: PerImage) -> Tensor:
         if id(function) not in self._values:
-            if isinstance(function, Total):
-                values = function.of(partial(self._value, constraint))
+            if isinstance(function, RuleColumn):
+                if id(function.table) not in self._tables:
+                    self._tables[id(function.table)] = function.table(self.outputs).unbind(dim=1)
+                values = function.pick(self._tables[id(function.table)])
             else:
                 values = torch.as_tensor(function(self.outputs), device=self.outputs.classes.device)
             if values.shape != (len(self.outputs.classes),):

@@ -1,8 +1,10 @@
+import pickle
+
 import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-from lagrange_consistency import EDEMA, Budget, Constraint, InputError, Parts
+from lagrange_consistency import EDEMA, Budget, Constraint, InputError, Limits, Parts, Rules
 from lagrange_consistency.budget.constraints import Outputs, with_parts
 from lagrange_consistency.budget.counting import Rate
 from lagrange_consistency.budget.sensitivity import min_sensitivity
@@ -90,3 +92,24 @@ def test_a_floor_is_held_on_validation_by_a_network_that_has_memorised_its_train
             recalls.append(1 - budget.update(held_out, held_out[:, :0], labels=labels[200:]).rates[0])
     assert recalls[0] < 0.4 < 0.6 <= recalls[-1]
     assert (held_out.argmax(dim=1) == labels[200:]).float().mean() > 0.65
+
+
+def test_each_named_rule_has_its_own_budget_and_inconsistency_counts_them_all():
+    named = {"not_both": "not (a and b)", "needs_c": {"if": "label == 'ill'", "then": "c", "eps": 0.02}}
+    rules = Rules.from_names(["a", "b", "c"], {"well": {"incompatible_with": ["c"]}, "ill": {}}, rules=named)
+    budget = Budget(rules, Limits.of(0.1, incompatible=0.03, total=0.2))
+    classes = 3 * torch.eye(2)[[0, 1, 1, 0, 0]]
+    findings = 6 * torch.tensor([[1.0, 1, 1], [1, 1, 1], [0, 0, 0], [1, 1, 0], [0, 0, 0]]) - 3
+    rates = budget.update(classes, findings).rates
+    found = {each.rule: (each.eps, rate) for each, rate in zip(budget.counter.rates, rates, strict=True)}
+    assert found.pop("insufficiency", (0.1, 0)) == (0.1, 0)
+    assert found == {
+        "incompatibility": (0.03, 0.2),
+        "not_both": (0.1, 0.6),
+        "needs_c": (0.02, 0.2),
+        "inconsistency": (0.2, 0.8),
+    }
+    each = {rule.name: rule.surrogate(classes, findings, "true-max").mean() for rule in rules.each}
+    each["inconsistency"] = sum(each.values())
+    expected = sum(multiplier * each[name] for name, multiplier in budget.multipliers.items())
+    assert pickle.loads(pickle.dumps(budget)).loss(classes, findings) == pytest.approx(expected.item())
