@@ -40,7 +40,7 @@ class Evaluation:
         """Refuse an index that names no subgroup. Unlike the other methods, this waits for the device."""
         for each in self.constraints:
             if parts := each.parts:
-                index = self._value(each, parts.index)
+                index = self.value(parts.index, each.name)
                 wrong = index[(index < -1) | (index >= len(parts.names)) | (index != index.long())]
                 if len(wrong):
                     raise InputError(
@@ -49,24 +49,25 @@ class Evaluation:
                     )
 
     def _masked(self, constraint: Constraint, function: PerImage, use_where: bool = True) -> Tensor:
-        values, mask = self._value(constraint, function)[:, None], self._mask(constraint, use_where)
+        values, mask = self.value(function, constraint.name)[:, None], self._mask(constraint, use_where)
         return values if mask is None else torch.where(mask, values, 0)
 
     def _mask(self, constraint: Constraint, use_where: bool = True) -> Tensor | None:
         members = None
         if parts := constraint.parts:
             if id(parts) not in self._members:
-                index = self._value(constraint, parts.index)
+                index = self.value(parts.index, constraint.name)
                 self._members[id(parts)] = index[:, None] == torch.arange(
                     len(parts.names), device=index.device
                 )
             members = self._members[id(parts)]
         if constraint.where is None or not use_where:
             return members
-        counted = self._value(constraint, constraint.where).bool()[:, None]
+        counted = self.value(constraint.where, constraint.name).bool()[:, None]
         return counted if members is None else counted & members
 
-    def _value(self, constraint: Constraint, function: PerImage) -> Tensor:
+    def value(self, function: PerImage, name: str) -> Tensor:
+        """Return a function's value for each image. An error calls the function `name`."""
         if id(function) not in self._values:
             if isinstance(function, RuleColumn):
                 if id(function.table) not in self._tables:
@@ -75,8 +76,6 @@ class Evaluation:
             else:
                 values = torch.as_tensor(function(self.outputs), device=self.outputs.classes.device)
             if values.shape != (len(self.outputs.classes),):
-                raise InputError(
-                    f"constraint {constraint.name!r} must give one value an image, not {list(values.shape)}"
-                )
+                raise InputError(f"{name!r} must give one value an image, not {list(values.shape)}")
             self._values[id(function)] = values
         return self._values[id(function)]

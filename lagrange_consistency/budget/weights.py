@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from lagrange_consistency.budget.evaluation import Evaluation
 from lagrange_consistency.budget.outputs import Outputs, PerImage
 
 
@@ -52,7 +53,8 @@ class FixedWeights(LossTerm):
         self._surrogates = surrogates
 
     def forward(self, outputs: Outputs) -> Tensor:
-        values = torch.stack([surrogate(outputs) for surrogate in self._surrogates], dim=1)
+        evaluation = Evaluation((), outputs)  # it computes the rules' surrogates once for all of them
+        values = torch.stack([evaluation.value(each, "surrogate") for each in self._surrogates], dim=1)
         return (values.mean(dim=0) * self.weights.to(values.device)).sum()
 
 
