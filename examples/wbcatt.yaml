@@ -18,6 +18,7 @@ label: label
 
 # The data set has 14 pairs of identical images, some of them across splits. This sets all 28 aside.
 duplicate_images: leave_out
+augmentation: {horizontal_flip: true, vertical_flip: true, rotation: 180}
 
 findings:
   coarse_granules: {column: granule_type, values: [coarse]}

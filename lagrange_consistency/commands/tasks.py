@@ -23,6 +23,7 @@ def check(task: Positional[Path], confidence: float = 0.95, images: bool = True)
     from lagrange_consistency.data.copies import check_leaks
     from lagrange_consistency.data.loading import load_dataset
     from lagrange_consistency.data.splits import check_splits, require_rules
+    from lagrange_consistency.logic.analysis import analyse
     from lagrange_consistency.report.check import print_check
     from lagrange_consistency.settings import SMALL_SIZE
 
@@ -39,24 +40,42 @@ def check(task: Positional[Path], confidence: float = 0.95, images: bool = True)
         say(f"All {len(cohort.names):,} images can be read, and none is in two splits.")
     for note in check_splits(cohort):
         say(note)
+    for remark in analyse(cohort.rules):
+        say(f"{remark[0].upper()}{remark[1:]}.")
     if cohort.mask_paths is None:  # masks give a budget on shortcuts, which needs no rule
         require_rules(cohort)
     return DONE
 
 
-def init(table: Positional[Path], out: Path | None = None, sheet: str = "") -> int:
+def init(
+    table: Positional[Path],
+    out: Path | None = None,
+    sheet: str = "",
+    encoding: str = "",
+    image: str = "",
+    label: tuple[str, ...] = (),
+    group: str = "",
+) -> int:
     """Draft a task file from a table.
 
     Args:
         table: The table of images and labels.
         out: The file to write. Default: the table's name, ending in .yaml.
         sheet: The workbook's sheet.
+        encoding: That of a text table which is not UTF-8, such as cp1252 or utf-16.
+        image: The column of image files. Default: a guess.
+        label: The column of classes, or several columns of which each row marks one. Default: a guess.
+        group: The column of patients, or `none`. Default: a guess.
     """
-    from lagrange_consistency.data.draft import draft_task
+    from lagrange_consistency.data.draft import GUESS, draft_task
     from lagrange_consistency.storage import refuse_existing, write_bytes
 
     out = out or table.with_name(table.name.removesuffix(".gz")).with_suffix(".yaml")
     refuse_existing(out)
-    write_bytes(out, draft_task(table, out, sheet).encode())
-    say(f"Wrote {out}. Fill in each class's rules, then run: lagrange-consistency check {out}")
+    draft = draft_task(table, out, sheet, encoding, image, label, group)
+    write_bytes(out, draft.encode())
+    for line in draft.splitlines():
+        if GUESS in line and not line.startswith("findings:"):
+            say(line)
+    say(f"Wrote {out}. Check its guesses, fill in the rules, then run: lagrange-consistency check {out}")
     return DONE

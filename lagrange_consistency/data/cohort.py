@@ -1,6 +1,5 @@
-"""From a task file to a `Cohort`."""
+"""Reading a task file and its tables as a `Cohort`."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,71 +7,51 @@ import numpy as np
 import pandas as pd
 
 from lagrange_consistency import collector
+from lagrange_consistency.data import assembly, merging
+from lagrange_consistency.data.classes import LEFT_OUT, read_classes
 from lagrange_consistency.data.groups import check_groups, check_unnamed, group_ids
-from lagrange_consistency.data.labels import LEFT_OUT, read_classes, read_finding, read_split
+from lagrange_consistency.data.labels import read_finding, read_split
 from lagrange_consistency.data.patients import find_patients
-from lagrange_consistency.data.schema import SPLITS, Cohort, Crop, TaskImages
-from lagrange_consistency.data.spelling import loose
+from lagrange_consistency.data.rows import TaskRows
+from lagrange_consistency.data.schema import SPLITS, UNKNOWN, Cohort, ColumnReading, TaskImages
+from lagrange_consistency.data.sections import Fractions
+from lagrange_consistency.data.spelling import loose, loose_cells
 from lagrange_consistency.data.splits import hash_split
-from lagrange_consistency.data.table import image_paths, locate, read_table, refuse
-from lagrange_consistency.data.task import Fractions, Task, read_task
+from lagrange_consistency.data.table import refuse
+from lagrange_consistency.data.task import Task, read_task
 from lagrange_consistency.errors import InputError
 
 
 @collector.paused()
 def read_cohort(task_path: Path, require: Sequence[str] = SPLITS, for_training: bool = True) -> Cohort:
-    """Read a task file and its tables, but no image. The splits in `require` must have rows."""
-    task = read_task(task_path)
-    table, files, masks, split = _read_tables(task, task_path.parent, task.columns())
-    classes, class_reading = read_classes(table[task.label], task)
-    readings, notes = [class_reading], []
+    """Read a task file and its tables, but no image. The splits in `require` must have rows.
 
-    keep = classes != LEFT_OUT
-    if not keep.all():
-        notes.append(f"Left out {(~keep).sum():,} of the rows: their class is under `leave_out`.")
-    if task.missing_images == "leave_out":
-        missing = keep & ~np.array([os.path.isfile(file) for file in files])  # noqa: PTH113
-        if missing.any():
-            first = files[missing][0]
-            notes.append(
-                f"Left out {missing.sum():,} of the rows: their image is missing, such as {first!r}."
-            )
-        keep &= ~missing
-    if not keep.any():
-        raise InputError(f"{task_path}: no row is left. {' '.join(notes)}")
-    table, files, split, classes = table[keep], files[keep], split[keep], classes[keep]
-    _check_repeats(table[task.image], files)
+    Unless `for_training` is false, a task is refused whose splits divide patients that it does not name.
+    """
+    task, home = read_task(task_path), task_path.parent
+    used = task.needed_columns()
+    rows = assembly.assemble_rows(task, task_path, used)
+    classes, findings, readings = _read_labels(rows, task, task_path)
+    table, declared = rows.table, task.split is not None or "" not in task.table
 
-    findings = np.empty((len(table), len(task.findings)), dtype=np.int8)
-    for index, (name, finding) in enumerate(task.findings.items()):
-        findings[:, index], reading, own_notes = read_finding(table[finding.column], name, task)
-        readings.append(reading)
-        notes += own_notes
-
-    if task.split:
-        split, reading = read_split(table[task.split])
-        readings.append(reading)
-    declared = bool(task.split) or "" not in task.table
     ids, group = group_ids(table, task), task.grouping()
-    groups = pd.factorize(ids if group else ids + "\n" + files, sort=True)[0].astype(np.int64)
+    groups = pd.factorize(ids if group else ids + "\n" + rows.files, sort=True)[0].astype(np.int64)
     if declared and group:
-        check_groups(table[group.column], groups, split)
-    suspects = []
+        check_groups(table[group.column], groups, rows.split)
+    fractions = task.split_fractions
+    split = _complete_split(rows.split, ids, fractions) if declared else _hash(ids, fractions or Fractions())
+    unnamed = ""
     if for_training and not task.group:
-        unused = [name for name in table if name not in task.columns()]
-        suspects = find_patients(table, task.image, unused, classes, split)
-    split = (
-        _complete_split(split, ids, task.split_fractions) if declared else _hash(ids, task.split_fractions)
-    )
-    unnamed = check_unnamed(suspects, split)
+        unused = [name for name in table if name not in (*used, task.image)]
+        unnamed = check_unnamed(find_patients(table, task.image, unused, classes, rows.split), split)
     _check_required(task_path, split, require, declared)
 
     return Cohort(
-        name=task.name or f"{task_path.parent.resolve().name}/{task_path.stem}",
-        rules=task.rules(),
+        name=task.name or f"{home.resolve().name}/{task_path.stem}",
+        rules=task.build_rules(),
         augmentation=task.augmentation,
         names=table[task.image].tolist(),
-        paths=list(map(Path, files)),
+        paths=list(map(Path, rows.files)),
         classes=classes,
         findings=findings,
         groups=groups,
@@ -81,80 +60,128 @@ def read_cohort(task_path: Path, require: Sequence[str] = SPLITS, for_training: 
         columns=table.reset_index(drop=True),
         places=table.index.tolist(),
         readings=tuple(readings),
-        notes=tuple(notes),
+        notes=tuple(rows.notes),
         grey=task.grey,
         leave_out_duplicates=task.duplicate_images == "leave_out",
-        mask_paths=masks[task.ignore_mask][keep].tolist() if task.ignore_mask else None,
-        crop=_crop(task, table, {name: paths[keep] for name, paths in masks.items()}),
+        mask_paths=assembly.mask_paths(rows, task, home, task.ignore_mask) if task.ignore_mask else None,
+        crop=assembly.read_crop(rows, task, home),
         grey_range=task.grey_range,
         group_ids=ids.tolist() if group else None,
         unnamed_group=unnamed,
+        steps=tuple(rows.steps),
     )
 
 
+@collector.paused()
 def read_task_images(task_path: Path) -> TaskImages:
     """Read which images a task file names. Its columns of labels, groups and splits need not exist."""
     task = read_task(task_path)
-    task.ignore_mask = ""
+    task.split = None
     wanted = [task.image, *(task.crop.columns() if task.crop else [])]
-    table, files, masks, _ = _read_tables(task, task_path.parent, wanted)
-    crop = _crop(task, table, masks)
+    rows = assembly.assemble_rows(task, task_path, wanted, optional=task.label)
+    if task.leave_out and len(task.label) == 1 and task.label[0] in rows.table:
+        _leave_out_classes(
+            rows, pd.Index(loose_cells(rows.table[task.label[0]])).isin(map(loose, task.leave_out))
+        )
+    assembly.leave_out_missing(rows, task)
+    assembly.require_rows(rows, task_path)
+    rows.take(~pd.Index(assembly.image_numbers(rows, task)).duplicated(), "Take each image once")
     return TaskImages(
-        table[task.image].tolist(), list(map(Path, files)), table.index.tolist(), crop, task.grey_range
+        names=rows.table[task.image].tolist(),
+        paths=list(map(Path, rows.files)),
+        places=rows.table.index.tolist(),
+        crop=assembly.read_crop(rows, task, task_path.parent),
+        grey_range=task.grey_range,
+        notes=tuple(rows.notes),
     )
 
 
-def _crop(task: Task, table: pd.DataFrame, masks: dict[str, np.ndarray]) -> Crop | None:
-    if not task.crop:
-        return None
-    if task.crop.mask:
-        return Crop(task.crop.margin, mask_paths=masks[task.crop.mask].tolist())
-    numbers = [pd.to_numeric(table[name], errors="coerce").astype(float) for name in task.crop.box]
-    return Crop(task.crop.margin, boxes=np.column_stack(numbers))
+def _read_labels(
+    rows: TaskRows, task: Task, task_path: Path
+) -> tuple[np.ndarray, np.ndarray, list[ColumnReading]]:
+    """Read the classes, findings and splits, and leave `rows` with one row for each image that is used."""
+    classes, reading = read_classes(rows.table, task)
+    readings = [reading]
+    if task.merge_rows:
+        classes = _merged(rows, task, classes, assembly.image_numbers(rows, task), "the class")
+    if (unwanted := classes == LEFT_OUT).any():
+        _leave_out_classes(rows, unwanted)
+    classes = classes[~unwanted][assembly.leave_out_missing(rows, task)]
+    assembly.require_rows(rows, task_path)
+
+    images = assembly.image_numbers(rows, task)
+    first = ~pd.Index(images).duplicated()
+    if not task.merge_rows and not first.all():
+        earlier = rows.table.index[merging.first_rows(images)[first.argmin()]]
+        cure = "give each image one row, or set `merge_rows:` to majority or any"
+        refuse(
+            rows.table[task.image], np.arange(len(first)) == first.argmin(), f"is also on {earlier}; {cure}"
+        )
+    findings = [np.empty((first.sum(), 0), dtype=np.int8)]
+    for name, finding in task.findings.items():
+        states, reading, notes = read_finding(rows.table[finding.column], name, task)
+        readings.append(reading)
+        rows.notes += notes
+        if task.merge_rows:
+            states = _merged(rows, task, states, images, f"finding {name!r}", ordered=not finding.categories)
+        states = states[first, None]
+        if finding.categories:  # a column for each category
+            states = np.where(states == UNKNOWN, UNKNOWN, states == np.arange(len(finding.categories)))
+        findings.append(states.astype(np.int8))
+    if task.split and task.split.column:
+        rows.split, reading = read_split(rows.table[task.split.column], task.split.listed())
+        readings.append(reading)
+    if task.merge_rows:
+        _merge_cells(rows, task, images, first)
+    return classes[first], np.hstack(findings), readings
 
 
-def _read_tables(
-    task: Task, home: Path, wanted: list[str]
-) -> tuple[pd.DataFrame, np.ndarray, dict[str, np.ndarray], np.ndarray]:
-    """All rows, with each one's image file, its mask file and the split of its table."""
-    tables, files, split = [], [], []
-    masks: dict[str, list] = {name: [] for name in (task.ignore_mask, task.crop and task.crop.mask) if name}
-    for name, file in task.table.items():
-        path = locate(home, file)
-        table = read_table(path, wanted, task.sheet)
-        if name:
-            table.index = f"{name} table " + table.index
-        folder = locate(home, task.image_folder) if task.image_folder else path.absolute().parent
-        files += image_paths(table[task.image], folder, task.image_suffix)
-        for column, found in masks.items():
-            folder = locate(home, task.mask_folder) if task.mask_folder else folder
-            found += _mask_paths(table[column], folder, task.unknown)
-        split += [name] * len(table)
-        tables.append(table)
-    whole = pd.concat(tables).fillna("")
-    return (
-        whole,
-        np.array(files, dtype=object),
-        {name: np.array(found, dtype=object) for name, found in masks.items()},
-        np.array(split, dtype="U5"),
-    )
+def _leave_out_classes(rows: TaskRows, unwanted: np.ndarray) -> None:
+    rows.leave_out(unwanted, "Leave out classes", "their class is under `leave_out`")
 
 
-def _mask_paths(column: pd.Series, folder: Path, unknown: Sequence[str]) -> list[Path | None]:
-    named = ~column.map(loose).isin(["", *map(loose, unknown)])
-    paths = map(Path, image_paths(column[named], folder))
-    return [next(paths) if has_mask else None for has_mask in named]
+def _reader(rows: TaskRows, task: Task) -> str:
+    """The column that tells readers apart, where they vote."""
+    if not task.merge_rows or task.merge_rows.by != "majority":
+        return ""
+    return task.merge_rows.reader or merging.reader_column(rows.table)
 
 
-def _check_repeats(column: pd.Series, files: np.ndarray) -> None:
-    if len(repeats := np.flatnonzero(pd.Index(files).duplicated())):
-        rows = np.flatnonzero(files == files[repeats[0]])
-        cause = f"is also on {column.index[rows[0]]}; give each image one row"
-        refuse(column, np.arange(len(files)) == rows[1], cause)
+def _merged(
+    rows: TaskRows, task: Task, labels: np.ndarray, images: np.ndarray, what: str, ordered: bool = True
+) -> np.ndarray:
+    """For each row, the label that the rows of its image have together.
+
+    Labels that are not `ordered` have no highest one, so they go by the majority of the rows.
+    """
+    assert task.merge_rows
+    by, reader = (task.merge_rows.by, _reader(rows, task)) if ordered else ("majority", "")
+    readers = pd.factorize(loose_cells(rows.table[reader]))[0] if reader else None
+    merged = merging.merge_labels(labels, images, by, readers)
+    if ties := len(np.unique(images[(labels != UNKNOWN) & (merged[images] == UNKNOWN)])):
+        rows.notes.append(f"The rows of {ties:,} images have no majority for {what}, which is unknown there.")
+    if by == "any" and what == "the class" and (count := merging.count_disagreements(labels, images)):
+        rows.notes.append(f"{count:,} images have rows of several classes, and take the one listed last.")
+    return merged[images]
 
 
-def _hash(ids: np.ndarray, fractions: Fractions | None) -> np.ndarray:
-    shares = fractions or Fractions()
+def _merge_cells(rows: TaskRows, task: Task, images: np.ndarray, first: np.ndarray) -> None:
+    """Keep the `first` row of each image, with the cells on which all of its rows agree."""
+    assert task.merge_rows
+    table, group, reader = rows.table, task.grouping(), _reader(rows, task)
+    merging.require_agreement(table[task.image], rows.split, images, "split")
+    if group:
+        merging.require_agreement(table[group.column], group_ids(table, task), images, "group")
+    if task.ignore_mask:
+        merging.require_agreement(
+            table[task.ignore_mask], loose_cells(table[task.ignore_mask]), images, "mask"
+        )
+    rows.table = merging.agreed_cells(table, images, [task.image, group.column if group else ""])
+    votes = f", with one vote for each {reader}" if reader else ""
+    rows.take(first, f"Merge the rows of each image by {task.merge_rows.by}{votes}")
+
+
+def _hash(ids: np.ndarray, shares: Fractions) -> np.ndarray:
     return hash_split(ids, (shares.train, shares.val, shares.test))
 
 

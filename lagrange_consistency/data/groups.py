@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from lagrange_consistency.data.merging import first_rows
 from lagrange_consistency.data.patients import Patients
 from lagrange_consistency.data.spelling import MISSING_WORDS, loose, loose_cells, plain_paths
 from lagrange_consistency.data.table import matches, refuse
@@ -30,7 +31,7 @@ def group_ids(table: pd.DataFrame, task: Task) -> np.ndarray:
 
 def check_groups(column: pd.Series, groups: np.ndarray, split: np.ndarray) -> None:
     """Raise if a declared split divides a group."""
-    first = _first_rows(groups)
+    first = first_rows(groups)
     if (strays := split != split[first]).any():
         row = strays.argmax()
         other = f"{split[first[row]]} on {column.index[first[row]]}"
@@ -46,7 +47,7 @@ def check_unnamed(candidates: Sequence[Patients], split: np.ndarray) -> str:
     """
     harmless = ""
     for patients in candidates:
-        first = _first_rows(patients.codes)
+        first = first_rows(patients.codes)
         repeated = (patients.codes >= 0) & (first != np.arange(len(first)))
         if not repeated.any():
             continue
@@ -60,9 +61,3 @@ def check_unnamed(candidates: Sequence[Patients], split: np.ndarray) -> str:
             raise InputError(f"{cause}, and {count:,} of them would be in two splits; {cure}")
         harmless = harmless or f"{cause}; {cure}"
     return harmless
-
-
-def _first_rows(codes: np.ndarray) -> np.ndarray:
-    """For each row, the first row that has its code."""
-    _, first, positions = np.unique(codes, return_index=True, return_inverse=True)
-    return first[positions]

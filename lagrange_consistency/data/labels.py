@@ -1,4 +1,4 @@
-"""Reading classes, findings and splits from raw cells. Each distinct value is read once."""
+"""Reading findings and splits from raw cells. Each distinct value is read once."""
 
 import re
 from collections import Counter
@@ -14,87 +14,69 @@ from lagrange_consistency.data.spelling import (
     MISSING_PHRASES,
     MISSING_WORDS,
     SPLIT_WORDS,
+    as_bit,
     loose,
 )
 from lagrange_consistency.data.table import refuse
 from lagrange_consistency.data.task import Task
 from lagrange_consistency.errors import InputError, suggest
 
-LEFT_OUT = -2
 _STATES = {"present": 1, "absent": 0, "unknown": UNKNOWN}
-_LIST_IT = "if it means no label, list it under `unknown:`"
+LIST_IT = "if it means no label, list it under `unknown:`"
 _SAYS_ABSENT = {"none", "nil", *(word for word, state in BINARY_WORDS.items() if not state)}
 _SHOWN = 8  # values in a note
 
 
-def read_classes(column: pd.Series, task: Task) -> tuple[np.ndarray, ColumnReading]:
-    """Each row's class index, UNKNOWN or LEFT_OUT."""
-    exact = {value: index for index, own in enumerate(task.classes.values()) for value in own.values}
-    exact |= dict.fromkeys(task.leave_out, LEFT_OUT)
-    near: dict[str, set[int]] = {}
-    for value, index in exact.items():
-        near.setdefault(loose(value), set()).add(index)
-    parts = [(loose(part), index) for index, own in enumerate(task.classes.values()) for part in own.contains]
-    unknown = {"", *map(loose, task.unknown)}
-    names = list(task.classes)
-    choices = {"leave_out": LEFT_OUT, "unknown": UNKNOWN} | {name: index for index, name in enumerate(names)}
-
-    def read(value: str) -> int:
-        if value in exact:
-            return exact[value]
-        cell = loose(value)
-        found = near.get(cell, set())
-        if len(found) > 1:
-            raise InputError("could be more than one class; spell it as the task file does")
-        if found:
-            return min(found)
-        if cell in unknown:
-            return UNKNOWN
-        found = {index for part, index in parts if any(mentions(cell, part))}
-        if len(found) > 1 and not task.several_labels:
-            both = " and ".join(repr(names[index]) for index in sorted(found)[:2])
-            raise InputError(f"fits both {both}; set `several_labels:` to first, leave_out or unknown")
-        if found:
-            return (
-                choices[task.several_labels]
-                if len(found) > 1 and task.several_labels != "first"
-                else min(found)
-            )
-        if not task.other_labels:
-            hint = suggest(value, [*exact, *(part for part, _ in parts)])
-            cure = "or list it under `unknown:` or `leave_out:`, or set `other_labels:`"
-            raise InputError(f"is not a class; {hint} ({cure})")
-        if (code := choices[task.other_labels]) >= 0:  # a slip must not become the class of all the rest
-            if cell in MISSING_WORDS or cell in MISSING_PHRASES:
-                raise InputError(f"looks like a missing value; {_LIST_IT}")
-            for listed in [*near, *(part for part, _ in parts)]:
-                if listed not in cell and resembles(cell, listed):
-                    raise InputError(f"is near {listed!r}; list it under the `values` of its class")
-        return code
-
-    meanings = {**dict(enumerate(names)), UNKNOWN: "(unknown)", LEFT_OUT: "(left out)"}
-    return _read(column, "class", read, meanings)
-
-
 def read_finding(column: pd.Series, name: str, task: Task) -> tuple[np.ndarray, ColumnReading, list[str]]:
-    """Each row's 1, 0 or UNKNOWN, how the values were read, and notes for the user."""
+    """Each row's 1 or 0, or its category's index, or UNKNOWN; how the values were read; and notes."""
+    if task.findings[name].categories:
+        return _read_categories(column, name, task)
     reader = _FindingReader(name, task)
     listed = reader.finding.values or reader.finding.contains
     meanings = {state: word for word, state in _STATES.items()}
-    states, reading = _read(column, name, reader.listed if listed else reader.binary, meanings)
+    states, reading = read_distinct(column, name, reader.listed if listed else reader.binary, meanings)
     return states, reading, reader.notes(reading)
 
 
-def read_split(column: pd.Series) -> tuple[np.ndarray, ColumnReading]:
-    """Each row's split."""
+def read_split(column: pd.Series, values: Mapping[str, list[str]]) -> tuple[np.ndarray, ColumnReading]:
+    """Each row's split, from the usual words and from the `values` that the task lists for each."""
+    words = SPLIT_WORDS | {as_bit(loose(value)): split for split, own in values.items() for value in own}
 
     def read(value: str) -> int:
-        if loose(value) not in SPLIT_WORDS:
-            raise InputError(f"is not a split; {suggest(value, SPLITS)}")
-        return SPLITS.index(SPLIT_WORDS[loose(value)])
+        if (word := as_bit(loose(value))) not in words:
+            cure = "or list the values, as in `split: {column: COLUMN, train: [1], test: [0]}`"
+            raise InputError(f"is not a split; {suggest(value, SPLITS)} ({cure})")
+        return SPLITS.index(words[word])
 
-    codes, reading = _read(column, "split", read, dict(enumerate(SPLITS)))
+    codes, reading = read_distinct(column, "split", read, dict(enumerate(SPLITS)))
     return np.array(SPLITS)[codes], reading
+
+
+def _read_categories(column: pd.Series, name: str, task: Task) -> tuple[np.ndarray, ColumnReading, list[str]]:
+    categories = task.findings[name].categories or {}
+    unknown = ["", *map(loose, task.unknown), *["-1"] * (task.minus_one == "unknown")]
+    words = dict.fromkeys(unknown, UNKNOWN)
+    words |= {as_bit(loose(value)): index for index, own in enumerate(categories.values()) for value in own}
+    others = []
+
+    def read(value: str) -> int:
+        if (word := as_bit(loose(value))) in words:
+            return words[word]
+        if not task.findings[name].others:
+            hint = suggest(value, [each for own in categories.values() for each in own])
+            cure = "or add it, list it under `unknown:`, or give the finding `others: unknown`"
+            raise InputError(f"is not a category of {name!r}; {hint} ({cure})")
+        others.append(value[:60])
+        return UNKNOWN
+
+    indices, reading = read_distinct(
+        column, name, read, {**dict(enumerate(categories)), UNKNOWN: "(unknown)"}
+    )
+    notes = []
+    if others:
+        shown = ", ".join(map(repr, sorted(others)[:_SHOWN])) + ", ..." * (len(others) > _SHOWN)
+        notes.append(f"Finding {name!r} is taken as unknown where column {column.name!r} holds {shown}.")
+    return indices, reading, notes
 
 
 class _FindingReader:
@@ -116,7 +98,7 @@ class _FindingReader:
             if loose(other.column) == loose(self.finding.column)
             for value in other.values + other.contains
         ]
-        if task.label == self.finding.column:
+        if self.finding.column in task.label:
             spelt += [value for own in task.classes.values() for value in own.values]
         self.known = set(map(loose, spelt)) | _SAYS_ABSENT
         self.seen: set[str] = set()
@@ -128,12 +110,12 @@ class _FindingReader:
             return state
         if loose(value) == "-1":
             raise InputError("can mean absent or uncertain; set `minus_one:` to absent, unknown or present")
-        raise InputError(f"is not 1/0, yes/no or true/false; {_LIST_IT}, or give the finding `values:`")
+        raise InputError(f"is not 1/0, yes/no or true/false; {LIST_IT}, or give the finding `values:`")
 
     def listed(self, value: str) -> int:
         parts = set(map(loose, self._parts(value)))
         self.seen |= parts
-        if parts & self.values or _meanings(parts) & _meanings(self.values):
+        if set(map(as_bit, parts)) & set(map(as_bit, self.values)):
             return 1
         if any(any(mentions(part, own)) for part in parts - self.words.keys() for own in self.contains):
             return 1
@@ -158,7 +140,7 @@ class _FindingReader:
                 f"seems to hold several values; give finding {self.name!r} the right `separator:`"
             )
         if part in MISSING_WORDS or part in MISSING_PHRASES:
-            raise InputError(f"looks like a missing value; {_LIST_IT}; {or_absent}")
+            raise InputError(f"looks like a missing value; {LIST_IT}; {or_absent}")
         for own in sorted(self.values | self.contains):
             if own in self.contains and own in part:
                 raise InputError(f"seems to deny {own!r}; {or_absent}")
@@ -170,11 +152,8 @@ class _FindingReader:
 
     def notes(self, reading: ColumnReading) -> list[str]:
         finding, column = self.finding, reading.column
-        unseen = [
-            v
-            for v in finding.values
-            if loose(v) not in self.seen and not _meanings({loose(v)}) & _meanings(self.seen)
-        ]
+        seen = set(map(as_bit, self.seen))
+        unseen = [value for value in finding.values if as_bit(loose(value)) not in seen]
         unseen += [value for value in finding.contains if not any(loose(value) in part for part in self.seen)]
         notes = [
             f"No cell of column {column!r} holds {value!r}, a value of finding {self.name!r}."
@@ -196,14 +175,10 @@ class _FindingReader:
         return [part.strip() for part in parts if part.strip()]
 
 
-def _meanings(words: set[str]) -> set[int]:
-    """Which of 1 and 0 the words mean, since spreadsheets turn those into TRUE and FALSE, and back."""
-    return {BINARY_WORDS[word] for word in words & {"1", "0", "true", "false"}}
-
-
-def _read(
+def read_distinct(
     column: pd.Series, target: str, read: Callable[[str], int], meanings: Mapping[int, str]
 ) -> tuple[np.ndarray, ColumnReading]:
+    """Each row's code by `read`, which is called once for each distinct cell and may raise."""
     positions, unique = pd.factorize(column)
     values, codes = unique.tolist(), []
     for position, value in enumerate(values):

@@ -60,9 +60,11 @@ def find_patients(
         for position, (pattern, in_name) in enumerate(_patterns(paths.iloc[order])):
             cells = matches(paths, pattern)
             repeats = Repeats.of("", cells, order, classes)
-            if len(repeats.values) == repeats.sizes.sum() or repeats.never_share(classes):
+            if len(repeats.values) == repeats.sizes.sum():
                 continue
-            if (certainty := repeats.certainty()) or _part_holds_patients(repeats, paths, in_name, splits):
+            if (certainty := repeats.certainty()) < 2 and repeats.never_share(classes):
+                continue
+            if certainty or _part_holds_patients(repeats, paths, in_name, splits):
                 found.append(
                     ((-certainty, 1, position), Patients(image, pattern, repeats.codes[back], cells))
                 )

@@ -72,7 +72,7 @@ class Cohort:
     names: list[str]  # as written in the table
     paths: list[Path]
     classes: np.ndarray  # int64 [N]: an index into rules.classes, or UNKNOWN
-    findings: np.ndarray  # int8 [N, K]: 1, 0 or UNKNOWN
+    findings: np.ndarray  # int8 [N, K]: 1, 0 or UNKNOWN, with a column for each category of a finding
     groups: np.ndarray  # int64 [N]: the patient; each image is its own where the task names none
     split: np.ndarray  # str [N]: one of SPLITS, or "" for a row that is set aside
     declared_split: bool  # the user gave the split, so its test rows are never trained on
@@ -87,11 +87,16 @@ class Cohort:
     grey_range: tuple[float, float] | None = None  # the levels of black and white, if the task states them
     group_ids: Sequence[str] | None = None  # [N]: each patient's id in one spelling, if the task has a group
     unnamed_group: str = ""  # why new splits would leak, if the table seems to hold patients but no `group`
+    steps: tuple[tuple[str, int], ...] = ()  # how the rows were assembled, and their number after each step
 
     @cached_property
     def by_name(self) -> np.ndarray:
         """All rows in the order of their images' names, which does not depend on the table's order."""
-        return name_order(pd.Series(self.names, dtype="string"))
+        names = self.names
+        if self.crop:  # one image may have several regions
+            regions = self.crop.mask_paths if self.crop.boxes is None else self.crop.boxes.tolist()
+            names = [f"{name}\n{region}" for name, region in zip(names, regions or (), strict=True)]
+        return name_order(pd.Series(names, dtype="string"))
 
     def rows(self, split: str) -> np.ndarray:
         """The rows of a split, in the order of their images' names."""

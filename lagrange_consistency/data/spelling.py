@@ -1,4 +1,4 @@
-"""When two spellings mean the same."""
+"""The spellings that mean the same, and the words for splits, for yes and no, and for a missing value."""
 
 import re
 import unicodedata
@@ -15,6 +15,7 @@ BINARY_WORDS = {
     **dict.fromkeys(["1", "yes", "y", "true", "t", "present"], 1),
     **dict.fromkeys(["0", "no", "n", "false", "f", "absent"], 0),
 }
+MARKS = ("x", "+", "\N{CHECK MARK}", "\N{HEAVY CHECK MARK}", "\N{MULTIPLICATION SIGN}")
 MISSING_WORDS = ("na", "n/a", "#n/a", "nan", "<na>", "null", "?")
 MISSING_PHRASES = frozenset(
     [
@@ -61,6 +62,11 @@ def loose(text: str) -> str:
     text = " ".join(text.replace("_", " ").split()) or text
     number = _WHOLE_NUMBER.fullmatch(text)
     return str(int(number[1])) if number else text
+
+
+def as_bit(word: str) -> str:
+    """A loose word with 1 and 0 for true and false, since spreadsheets turn either into the other."""
+    return {"true": "1", "false": "0"}.get(word, word)
 
 
 def loose_cells(column: pd.Series) -> np.ndarray:

@@ -91,10 +91,9 @@ def _join(groups: np.ndarray, hashes: np.ndarray) -> np.ndarray:
 def require_rules(cohort: Cohort) -> None:
     """Raise if the task has findings but no rule ties them to anything, so every budget would be met."""
     rules = cohort.rules
-    if rules.findings and not any(rules.supported_by) and not any(rules.incompatible_with):
-        raise InputError(
-            "there is no rule to keep: list findings under a class's `supported_by` or `incompatible_with`"
-        )
+    if rules.findings and not rules.definitions and not any(rules.supported_by + rules.incompatible_with):
+        cure = "list findings under a class's `supported_by` or `incompatible_with`, or write `rules`"
+        raise InputError(f"there is no rule to keep: {cure}")
 
 
 def check_splits(cohort: Cohort) -> list[str]:

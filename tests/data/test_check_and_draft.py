@@ -1,12 +1,15 @@
 import csv
 import io
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
+from lagrange_consistency.commands.tasks import init
 from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.draft import draft_task
+from lagrange_consistency.data.schema import Augmentation
 from lagrange_consistency.data.spelling import MISSING_WORDS, loose
 from lagrange_consistency.report.check import print_check
 from lagrange_consistency.report.text import plain
@@ -29,9 +32,35 @@ def test_a_draft_reads_its_table(task, clean, tmp_path):
         assert getattr(cohort, field).tolist() == getattr(expected, field).tolist()
 
 
-def test_a_draft_leaves_minus_one_to_the_user(task, clean, tmp_path, refusal):
-    task(clean.replace("none,0", "none,-1"))
-    assert "set `minus_one:`" in refusal(read_cohort, drafted(tmp_path))
+def test_a_draft_marks_what_it_guesses(task, clean, tmp_path):
+    task(clean.replace("none,0", "NA,-1"))
+    text = drafted(tmp_path).read_text()
+    for line in (
+        "unknown: [NA]  # guess",
+        "minus_one: unknown  # guess",
+        "label: grade  # guess; runners-up: ",
+    ):
+        assert f"\n{line}" in text
+    assert read_cohort(drafted(tmp_path)).augmentation == Augmentation(False, False, 15)
+
+
+@pytest.mark.parametrize("header", ["lesion_id", "MRN", "pid", "Patient #"])
+def test_a_draft_names_the_group_unless_it_is_nearly_empty(task, tmp_path, header):
+    for filled, groups in ((60, 30), (6, 60)):
+        rows = [f"{row}.png,{'ab'[row % 2]},{f'k{row // 2}' * (row < filled)}\n" for row in range(60)]
+        task(f"image,label,{header}\n" + "".join(rows))
+        assert len(set(read_cohort(drafted(tmp_path), ()).groups)) == groups
+
+
+def test_init_takes_its_columns_from_the_options(task, tmp_path, capsys, refusal):
+    task("a.png,x,1,oval\nb.png,y,1,round\nc.png,y,2,oval\n")
+    init(tmp_path / "labels.csv", image="column_1", label=("column_2",), group="column_3")
+    cohort = read_cohort(tmp_path / "labels.yaml", ())
+    assert cohort.classes.tolist() == [0, 1, 1] and cohort.group_ids == ["1", "1", "2"]
+    assert cohort.rules.findings == ("column_4=oval", "column_4=round")
+    assert "the table has no header" in capsys.readouterr().out
+    message = refusal(lambda: init(tmp_path / "labels.csv", tmp_path / "other.yaml", label=("colum_2",)))
+    assert "did you mean 'column_2'" in message
 
 
 NAMES = st.sampled_from(["no", "~", "None", "1.50", "a: b", "#1", "[x]", "é😀", '"', "a\\b", "-"]) | st.text(

@@ -48,7 +48,7 @@ def test_limits(tmp_path, request):
     (tmp_path / "ragged.csv").write_text("a," * 50_000 + "\n" + "a\n" * 50_000)
     (tmp_path / "big.csv").touch()
     os.truncate(tmp_path / "big.csv", 2**30)
-    pq.write_table(pa.table({"a": pa.nulls(3_000_000)}), tmp_path / "long.parquet")
+    pq.write_table(pa.table({"a": pa.nulls(6_000_000)}), tmp_path / "long.parquet")
     book = openpyxl.Workbook()
     book.active["A1"], book.active["XFD1048576"] = "a", "b"
     book.save(tmp_path / "far.xlsx")
