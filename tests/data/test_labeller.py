@@ -1,11 +1,14 @@
 """Every report here is made up."""
 
 import csv
+import random
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from lagrange_consistency.cli import main
 from lagrange_consistency.data.mimic import label_report, label_table
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import EDEMA
@@ -44,8 +47,8 @@ AFFIRMED = [
     "Mild X, effusion has resolved.",
     "X with resolved effusion.",
     "Resolution of the effusion with persistent X.",
-    "X, possibly from infection.",
-    "X may represent infection.",
+    "X, possibly from fluid overload.",
+    "X, and the heart is normal.",
     "X is likely due to heart failure.",
     "X, although pneumonia cannot be excluded.",
     "Findings are consistent with X.",
@@ -87,6 +90,8 @@ NEGATED = [
     "X has not recurred.",
     "Complete clearing of X.",
     "No interval change or X.",
+    "No changes of X.",
+    "Interval clearing of X.",
 ]
 HEDGED = [
     "Cannot exclude X.",
@@ -113,6 +118,7 @@ HEDGED = [
     "No effusion, possible X.",
     "Evaluate for X.",
     "History of X.",
+    "The differential is long; it includes X.",
 ]
 
 
@@ -168,11 +174,57 @@ def test_grades(text, grade, stated):
     assert (labels.grade, labels.stated) == (grade, stated)
 
 
+SENTENCES = [
+    line.split("|")
+    for line in Path(__file__).with_name("labeller_sentences.txt").read_text().splitlines()
+    if not line.startswith("#")
+]
+
+
+@pytest.mark.parametrize("kind", dict.fromkeys(kind for kind, *_ in SENTENCES))
+def test_each_kind_of_sentence(kind):
+    for _, text, grades, expected in (row for row in SENTENCES if row[0] == kind):
+        grade, *cells = (cell or "-" for cell in label_report(text).cells())
+        assert grade in grades.split(","), text
+        if expected:
+            start, values = expected.split("=")
+            index = next(index for index, name in enumerate(EDEMA.findings) if name.startswith(start))
+            assert cells[index] in values.split(","), text
+
+
+def test_any_report_keeps_the_rules_whatever_its_case_and_wet_read():
+    rng = random.Random(0)
+    for _ in range(200):
+        text, wet_read = (" ".join(row[1] for row in rng.sample(SENTENCES, 3)) for _ in range(2))
+        labels = label_report(text)
+        assert label_report(f"WET READ: {wet_read}\nFINAL REPORT\n{text.upper()}") == labels, text
+        if labels.grade:
+            findings = [[int(cell or -1) for cell in labels.cells()[1:-1]]]
+            assert not EDEMA.broken_by(
+                np.array([EDEMA.classes.index(labels.grade)]), np.array(findings)
+            ).any()
+
+
+@pytest.mark.parametrize(
+    ("text", "edema"),
+    [
+        ("Mild pulmonary edema persists.", True),
+        ("Interstitial edema, with no alveolar edema.", True),
+        ("Congestion without edema.", False),
+        ("Edema cannot be excluded.", None),
+        ("Edema. No edema.", None),
+        ("Soft tissue edema.", None),
+    ],
+)
+def test_edema_is_marked_even_where_it_has_no_grade(text, edema):
+    assert label_report(text).edema_stated is edema
+
+
 def test_findings_above_the_grade_are_absent_unless_hedged():
-    assert label_report("No pulmonary edema.").cells() == ["none", "0", "0", "0", "", "0", "", "0"]
-    assert label_report("Hilar congestion.").cells() == ["mild", "", "1", "", "0", "0", "0", "0"]
+    assert label_report("No pulmonary edema.").cells() == ["none", "0", "0", "0", "", "0", "", "0", "0"]
+    assert label_report("Hilar congestion.").cells() == ["mild", "", "1", "", "0", "0", "0", "0", ""]
     hedged = label_report("Hilar congestion. Cannot exclude interstitial edema.")
-    assert hedged.cells() == ["mild", "", "1", "", "0", "", "0", "0"]
+    assert hedged.cells() == ["mild", "", "1", "", "0", "", "0", "0", ""]
 
 
 @pytest.mark.parametrize("grade", EDEMA.classes)
@@ -180,7 +232,7 @@ def test_findings_above_the_grade_are_absent_unless_hedged():
     "text", ["Air bronchograms. Kerley lines.", "No septal lines or interstitial edema."]
 )
 def test_a_grade_from_elsewhere_never_breaks_the_rules(text, grade):
-    findings = [int(cell or -1) for cell in label_report(text).with_grade(grade).cells()[1:]]
+    findings = [int(cell or -1) for cell in label_report(text).with_grade(grade).cells()[1:-1]]
     assert not EDEMA.broken_by(np.array([EDEMA.classes.index(grade)]), np.array([findings])).any()
 
 
@@ -203,6 +255,14 @@ def test_lines_may_wrap_anywhere(newline):
         "COMPARISON: CT with Kerley lines. Hilar congestion is new.",
         "FINDINGS: Hilar congestion.\nTECHNIQUE: Chosen to show Kerley lines.",
         "WET READ: Kerley lines.\n______\n FINAL REPORT\n Hilar congestion.",
+        "WET READ: ___\n Wires.\n\n Kerley lines.\n\n FINAL REPORT\n Hilar congestion.",
+        "WET READ: ___\n IMPRESSION: Kerley lines, see final report.\n FINAL REPORT\n Hilar congestion.",
+        "WET READ: Wires.\n WET READ VERSION #2 ___\n Kerley lines.\n FINAL REPORT\n Hilar congestion.",
+        "PROVISIONAL FINDINGS IMPRESSION (PFI): ___\n Kerley lines.\n FINAL REPORT\n Hilar congestion.",
+        "Preliminary report\nFindings: Kerley lines.\nFinal report:\nHilar congestion.",
+        "WET READ: Kerley lines.\n FINAL ADDENDUM\n Hilar congestion.\n FINAL REPORT\n Wires.",
+        "IMPRESSION: Hilar congestion.\n WET READ: ___\n\n IMPRESSION: Kerley lines.",
+        "WET READ VERSION #1: Kerley lines.\n FINDINGS: Hilar congestion.",
     ],
 )
 def test_only_sections_about_the_image_count(text):
@@ -216,7 +276,7 @@ def test_table_keeps_its_columns_and_runs_no_formula(tmp_path):
     )
     with label_table(table, tmp_path / "out.csv").open(encoding="utf-8") as file:
         header, *rows = csv.reader(file)
-    assert header == ["id", "'=note", "Report", "grade", *EDEMA.findings]
+    assert header == ["id", "'=note", "Report", "grade", *EDEMA.findings, "edema_stated"]
     assert [row[:4] for row in rows] == [
         ["007", "'=1+1", "No pulmonary\nedema.", "none"],
         ["-2.5", "'@é", "'- Kerley lines", "moderate"],
@@ -225,10 +285,35 @@ def test_table_keeps_its_columns_and_runs_no_formula(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("text", "options", "grades"),
+    [
+        ('"Septal lines, as before."\nNo edema.\n', "", ["moderate", "none"]),
+        ("Lungs clear\nCephalization\n", "", ["none", "mild"]),
+        ("Cardiomegaly.\nCephalization.\n", "", ["", "mild"]),
+        ("Befund\nCephalization.\n", "", ["mild"]),
+        ("n,text\n1,Wires; clips; a pacemaker; cephalization\n2,No edema\n", "", ["mild", "none"]),
+        (
+            "Findings,n,report_impression\nKerley lines,1,Wires\nHistory: cough,2,No edema\n",
+            "",
+            ["moderate", "none"],
+        ),
+        ("a,b,c\nNo edema,Cephalization,Kerley lines\n", "--column a --column b", ["mild"]),
+        ("n,report\n1,Cephalization (café)\n", "--encoding cp1252", ["mild"]),
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text, options, grades):
+    table, out = tmp_path / "in.csv", tmp_path / "out.csv"
+    table.write_text(text, "cp1252")
+    assert main(["label", str(table), "--out", str(out), *options.split()]) == 0
+    assert [row["grade"] for row in csv.DictReader(out.read_text("utf-8").splitlines())] == grades
+
+
+@pytest.mark.parametrize(
     ("header", "column", "out", "message"),
     [
         ("id,body", None, "out.csv", "name the column"),
-        ("findings,impression", None, "out.csv", "name the column"),
+        ("report,impression", None, "out.csv", "name the column"),
+        ("1,Kerley lines are new.", None, "out.csv", "has no header"),
         ("id,body", "bodi", "out.csv", "did you mean 'body'"),
         ("Grade,report", None, "out.csv", "already has the column 'Grade'"),
         ("id,report", None, "in.csv", "already exists"),

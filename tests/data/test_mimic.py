@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 from lagrange_consistency import Results, load_model
 from lagrange_consistency.cli import main
@@ -15,7 +16,7 @@ from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.mimic import GRADE_CAVEAT, build_task
 from lagrange_consistency.data.phantom.patients import label_table, sample_patients
 from lagrange_consistency.data.phantom.radiograph import radiographs
-from lagrange_consistency.data.schema import SPLITS
+from lagrange_consistency.data.splits import hash_split
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import EDEMA
 
@@ -95,9 +96,11 @@ def labels(summary):
 
 
 def test_the_task_reads_back_with_the_true_labels(tree, tmp_path):
-    summary = build_task(tree.jpg, tree.reports, tmp_path)
+    summary = build_task(tree.jpg, tree.reports, tmp_path, published_split=True)
     cohort = read_cohort(summary.task)
     assert cohort.rules == EDEMA
+    task = yaml.safe_load(summary.task.read_text())
+    assert (task["group"], task["augmentation"]) == ("subject_id", {"vertical_flip": False})
     assert cohort.paths == [tree.jpg.resolve() / name for name in tree.truth["image"]]
     assert [EDEMA.classes[grade] for grade in cohort.classes] == tree.truth["grade"].tolist()
     assert (cohort.findings == tree.truth[FINDINGS].to_numpy(int)).all()
@@ -128,15 +131,45 @@ def test_a_partial_download_is_counted(own_tree, tmp_path):
     assert read_cohort(summary.task).names == own_tree.truth["image"][4:].tolist()
 
 
-@pytest.mark.parametrize("lost", ["the table", "the test images"])
-def test_patients_are_split_anew_if_the_published_split_is_of_no_use(own_tree, tmp_path, lost):
-    test_images = own_tree.truth["image"][own_tree.truth["split"] == "test"]
-    for name in ["mimic-cxr-2.0.0-split.csv.gz"] if lost == "the table" else test_images:
-        (own_tree.jpg / name).unlink()
-    summary = build_task(own_tree.jpg, own_tree.reports, tmp_path / "out")
-    table = labels(summary)
-    assert "60/20/20" in str(summary) and set(table["split"]) <= set(SPLITS)
-    assert table.groupby("subject_id")["split"].nunique().max() == 1
+def test_patients_are_split_by_a_hash_and_those_with_a_consensus_grade_are_tested(tree, tmp_path):
+    patients = tree.truth["subject_id"]
+    drawn = hash_split(patients.to_numpy())
+    plain = labels(build_task(tree.jpg, tree.reports, tmp_path / "plain"))["split"]
+    assert "test" not in drawn  # so few patients leave it empty, and one is moved there
+    assert (patients[plain != drawn].nunique(), set(plain[plain != drawn])) == (1, {"test"})
+    chosen = tree.truth[(drawn == "train") & patients.duplicated()][:1]
+    file = tmp_path / "consensus_image_edema_severity.csv"
+    chosen[["dicom_id"]].assign(edema_severity=1).to_csv(file, index=False)
+    moved = patients.isin(chosen["subject_id"])
+    split = labels(build_task(tree.jpg, tree.reports, tmp_path, grades=[file]))["split"]
+    assert moved.sum() > 1
+    assert split.tolist() == np.where(moved, "test", drawn).tolist()
+
+
+def test_the_published_split_is_needed_only_when_asked_for(own_tree, tmp_path):
+    (own_tree.jpg / "mimic-cxr-2.0.0-split.csv.gz").unlink()
+    with pytest.raises(InputError, match="which --published-split needs"):
+        build_task(own_tree.jpg, own_tree.reports, tmp_path, published_split=True)
+    assert sum(build_task(own_tree.jpg, own_tree.reports, tmp_path).images.values()) == len(own_tree.truth)
+
+
+@pytest.mark.parametrize(
+    ("name", "yes", "no", "column", "members"),
+    [
+        ("CHF", "True", "False", None, 5),
+        ("Heart failure", "yes", "", None, 5),
+        ("in_cohort", "1.0", "0.0", None, 5),
+        ("eligible", "1", "0", "eligible", 5),
+        ("died", "1", "0", "none", 28),
+    ],
+)
+def test_a_cohort_may_list_its_non_members(tree, tmp_path, name, yes, no, column, members):
+    flags = {"dicom_available": tree.truth.index != 2, name: np.where(tree.truth.index < 5, yes, no)}
+    tree.truth[["subject_id", "dicom_id"]].assign(**flags).to_csv(tmp_path / "cohort.csv", index=False)
+    summary = build_task(tree.jpg, tree.reports, tmp_path, tmp_path / "cohort.csv", cohort_column=column)
+    assert np.flatnonzero(labels(summary)["grade"] != "").tolist() == list(range(members))
+    patients = tree.truth["subject_id"][:members].nunique()
+    assert f"Cohort: {patients} patients, {members} studies, {members} frontal images" in str(summary)
 
 
 @pytest.mark.parametrize(
@@ -183,6 +216,8 @@ def test_the_most_trusted_grade_wins_in_any_order(tree, tmp_path):
         ("out", "", "is a file"),
         ("cohort", "name\nAda", "needs one of the columns"),
         ("cohort", "subject_id\n1", "names no subject"),
+        ("cohort", "subject_id,eligible\n1,yes\n2,no", "non-members, by 'eligible'.*--cohort-column"),
+        ("cohort", "subject_id,cohort\n1,case\n2,control", "row 2.*is not yes or no"),
         ("grades", "study_id,edema_severity\n1,4", "row 2.*not a grade from 0 to 3"),
         ("grades", "study_id,edema_severity\n1,2\n1,3", "row 3.*another grade"),
     ],

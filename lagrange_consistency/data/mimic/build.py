@@ -1,4 +1,4 @@
-"""From MIMIC-CXR-JPG and its reports to a task file and its table."""
+"""Building a task file and its table from MIMIC-CXR-JPG and its reports."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from rich.progress import track
 
 from lagrange_consistency.data.mimic.download import FRONTAL, image_states, open_reports, read_metadata
 from lagrange_consistency.data.mimic.labeller import COLUMNS, GRADE_CAVEAT, ReportLabels, label_report
-from lagrange_consistency.data.mimic.lists import given_grades, in_cohort, published_split
+from lagrange_consistency.data.mimic.lists import given_grades, in_cohort, read_published_split
 from lagrange_consistency.data.schema import SPLITS
 from lagrange_consistency.data.splits import hash_split
 from lagrange_consistency.errors import InputError
@@ -27,11 +27,12 @@ _UNREPORTED = ReportLabels(None, {})
 
 @dataclass(frozen=True)
 class Summary:
-    """What `build_task` wrote. Every count is of images, and `str` gives it all as text."""
+    """An account of what `build_task` wrote. Counts are of images, and `str` gives it all as text."""
 
     task: Path
     images: dict[str, int]  # by split
     grades: dict[str, int]  # by grade
+    cohort: dict[str, int] | None  # its patients, studies and images in the task
     unlabelled: int  # kept, with neither a grade nor a finding
     missing_reports: int  # kept
     not_frontal: int  # left out, as are the next two
@@ -51,6 +52,7 @@ class Summary:
         lines = (
             f"Wrote {self.task}",
             f"Frontal images: {counts(self.images)}",
+            *([f"Cohort: {counts(self.cohort)}"] if self.cohort else []),
             f"Grades: {counts(self.grades)}",
             f"Kept with no label: {self.unlabelled:,}. Kept with no report: {self.missing_reports:,}",
             f"Left out: {counts(left_out)}",
@@ -59,21 +61,31 @@ class Summary:
 
 
 def build_task(
-    jpg_root: Path, reports: Path, out: Path, cohort: Path | None = None, grades: Sequence[Path] = ()
+    jpg_root: Path,
+    reports: Path,
+    out: Path,
+    cohort: Path | None = None,
+    grades: Sequence[Path] = (),
+    cohort_column: str | None = None,
+    published_split: bool = False,
 ) -> Summary:
     """Write `out`/task.yaml and `out`/labels.csv for the frontal images that are on disk.
 
-    Findings are read from every report, and grades from those in `cohort` (by default all).
-    A grade in one of the files `grades` replaces the report's.
+    Findings are read from every report, and grades from those in `cohort` (by default all), whose
+    `cohort_column` marks the members. A grade in one of the files `grades` replaces the report's.
+    Patients are split by a hash of their id, and those with a consensus grade go to test, unless
+    `published_split` asks for the release's own split.
     """
     task, labels = out / "task.yaml", out / "labels.csv"
     refuse_existing(task, labels)
     if out.is_file():
         raise InputError(f"{out} is a file, not a folder")
+    if cohort_column and not cohort:
+        raise InputError("--cohort-column needs --cohort")
     release = read_metadata(jpg_root)
-    release["split"] = published_split(jpg_root, release)
-    release["in_cohort"] = in_cohort(cohort, release) if cohort else True
+    release["in_cohort"] = in_cohort(cohort, release, cohort_column) if cohort else True
     release = release.join(given_grades(grades, release))
+    release["split"] = read_published_split(jpg_root, release) if published_split else _draw_split(release)
     frontal = release[release["view"].isin(FRONTAL)]
 
     with open_reports(reports) as read:
@@ -87,16 +99,14 @@ def build_task(
         studies = _label_studies(table, read)
     if not studies:
         raise InputError(f"{reports} has no report for any of the {len(table):,} frontal images on disk")
+    _fill_empty_splits(table, published_split)
+    members = table[table["in_cohort"]]
+    size = {"patients": members["subject_id"].nunique(), "studies": members["study_id"].nunique()}
     table = _with_labels(table, studies)
 
     warnings = []
     if cohort is None and (table["grade_source"] == "report").any():
         warnings.append(f"{GRADE_CAVEAT} No cohort was given, so every report was graded.")
-    if set(table["split"]) != set(SPLITS):
-        table["split"] = hash_split(table["subject_id"].to_numpy())
-        warnings.append(
-            "The published split is missing or leaves a split empty, so patients are split 60/20/20."
-        )
     for split in SPLITS:
         seen = set(table.loc[table["split"] == split, "grade"])
         if lacking := [grade for grade in EDEMA.classes if grade not in seen]:
@@ -108,7 +118,8 @@ def build_task(
         task=task,
         images={split: int((table["split"] == split).sum()) for split in SPLITS},
         grades={grade: int((table["grade"] == grade).sum()) for grade in EDEMA.classes},
-        unlabelled=int((table[list(COLUMNS)] == "").all(axis=1).sum()),
+        cohort=size | {"frontal images": len(members)} if cohort else None,
+        unlabelled=int((table[["grade", *EDEMA.findings]] == "").all(axis=1).sum()),
         missing_reports=sum(study not in studies for study in table["study_id"]),
         not_frontal=len(release) - len(frontal),
         missing_images=int((states == "missing").sum()),
@@ -117,12 +128,28 @@ def build_task(
     )
 
 
+def _draw_split(release: pd.DataFrame) -> np.ndarray:
+    """Split patients 60/20/20 by a hash of their id. Those with the best labels, by consensus, go to test."""
+    patients = release["subject_id"]
+    with_consensus = patients.isin(patients[release["grade_source"] == "consensus"])
+    return np.where(with_consensus, "test", hash_split(patients.to_numpy()))
+
+
+def _fill_empty_splits(table: pd.DataFrame, is_published: bool) -> None:
+    """Give one training patient to each split that a very small download leaves empty."""
+    for split in (split for split in SPLITS if not (table["split"] == split).any()):
+        if is_published:
+            raise InputError(f"no image of the published {split} split is on disk; drop --published-split")
+        if len(training := table.loc[table["split"] == "train", "subject_id"].unique()) > 1:
+            table.loc[table["subject_id"] == min(training), "split"] = split
+
+
 def _label_studies(images: pd.DataFrame, read: Callable[[str, str], str]) -> dict[str, ReportLabels]:
-    """By study, for those that have a report."""
+    """Return the labels of each study that has a report, by its id."""
     subjects = dict(zip(images["study_id"], images["subject_id"], strict=True))
     return {
         study: label_report(text)
-        for study, subject in _progress(subjects.items(), len(subjects), "ColumnReading reports")
+        for study, subject in _progress(subjects.items(), len(subjects), "Reading reports")
         if (text := read(subject, study))
     }
 
@@ -150,7 +177,12 @@ def _task_text(table: str, jpg_root: Path) -> str:
     text = yaml.safe_dump(
         task | EDEMA.to_names(), sort_keys=False, default_flow_style=None, allow_unicode=True
     )
-    return f"# Pulmonary edema in MIMIC-CXR's frontal views, with labels mined from the reports.\n{text}"
+    return (
+        f"# Pulmonary edema in MIMIC-CXR's frontal views, with labels mined from the reports.\n{text}"
+        "# Radiographs are not flipped, except left to right under `--preset thesis`, as in the thesis.\n"
+        "# Add `horizontal_flip: true` or `false` to decide that for every run.\n"
+        "augmentation: {vertical_flip: false}\n"
+    )
 
 
 def _progress(items: Iterable[T], total: int, description: str) -> Iterable[T]:

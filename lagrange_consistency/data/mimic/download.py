@@ -1,4 +1,4 @@
-"""The files of MIMIC-CXR-JPG and its reports, of which any number may be missing."""
+"""Reading a download of MIMIC-CXR-JPG and its reports, in which any number of files may be missing."""
 
 import os
 import re
@@ -23,19 +23,19 @@ _CHUNK = 512
 
 
 def find_table(root: Path, kind: str) -> Path | None:
-    """The release's table of this kind, zipped or not."""
+    """Find the release's "metadata" or "split" table, whether it is zipped or not."""
     return next(
         (path for end in ("csv.gz", "csv") for path in sorted(root.glob(f"mimic-cxr-*-{kind}.{end}"))), None
     )
 
 
 def plain_ids(column: pd.Series) -> pd.Series:
-    """Ids as the metadata has them, whether they were written as p10000032, 10000032.0 or a file's name."""
+    """Return ids as the metadata writes them, from forms such as p10000032, 10000032.0 or a file's name."""
     return column.str.replace(r"^[ps](?=\d+$)|\.(?:0|jpg|dcm)$", "", regex=True)
 
 
 def read_metadata(root: Path) -> pd.DataFrame:
-    """Every image of the release: `image` (its path under `root`), the `IDS` and `view`."""
+    """Return a row for each image of the release: `image` (its path under `root`), the `IDS` and `view`."""
     if not root.is_dir():
         raise InputError(f"{root} is not a folder")
     if (path := find_table(root, "metadata")) is None:
@@ -61,7 +61,7 @@ def read_metadata(root: Path) -> pd.DataFrame:
 
 
 def image_states(root: Path, images: Sequence[str]) -> Iterator[str]:
-    """For each image, "whole", "missing" or "damaged"."""
+    """Yield "whole", "missing" or "damaged" for each image."""
     chunks = (images[start : start + _CHUNK] for start in range(0, len(images), _CHUNK))
     with ThreadPoolExecutor(_THREADS) as pool:
         for states in pool.map(lambda chunk: [_state(root / image) for image in chunk], chunks):
@@ -69,7 +69,7 @@ def image_states(root: Path, images: Sequence[str]) -> Iterator[str]:
 
 
 def _state(path: Path) -> str:
-    """A download that stopped early lacks the marker that ends a JPEG."""
+    """Check a JPEG's first and last markers. A download that stopped early lacks the last."""
     try:
         with path.open("rb", buffering=0) as file:
             start = file.read(2)
@@ -102,7 +102,7 @@ def open_reports(source: Path) -> Iterator[Callable[[str, str], str]]:
 
 
 def _files_folder(source: Path) -> Path:
-    """The folder that holds p10 to p19."""
+    """Find the folder that holds the reports' folders p10 to p19."""
     for pattern in ("files/p[0-9][0-9]", "p[0-9][0-9]", "*/files/p[0-9][0-9]"):
         if found := next(source.glob(pattern), None):
             return found.parent
