@@ -68,6 +68,10 @@ def joined(word: str, parts: Sequence[Condition]) -> Condition:
         return parts[0]
     formula = (all_of if word == "and" else any_of)(part.formula for part in parts)
     words = f" {word} ".join(part.nested for part in parts)
+    for state in (" is present", " is absent"):
+        if all(part.opposite and part.words.endswith(state) for part in parts):
+            words = listed([part.words.removesuffix(state) for part in parts], word, len(parts))
+            words += state.replace("is", "are") if word == "and" else state
     return Condition(formula, words, size=sum(part.size for part in parts))
 
 
@@ -82,7 +86,10 @@ def compared(left: Sum, sign: str, right: Sum) -> Condition:
         formula, size = all_of([reaches, negated(passes)]), 2 * size
     else:
         formula = reaches if sign in (">=", "<") else passes
-    if all(weight == 1 for weight, _ in terms):
+    if sign in ("==", "!=") and not bound and [weight for weight, _ in terms] == [1, -1]:
+        first, second = (term for _, term in terms)
+        words = f"{first.nested} if and only if {(second if sign == '==' else negation(second)).nested}"
+    elif all(weight == 1 for weight, _ in terms):
         words = f"{COMPARISONS[sign]} {bound} of these {'holds' if bound == 1 else 'hold'}: "
         words += "; ".join(term.nested for _, term in terms)
     else:

@@ -52,7 +52,7 @@ def check_semantic_loss(rules: Rules) -> None:
     if (by_class := joint(rules, False)) is None:
         raise InputError(
             f"the method 'semantic' needs all rules in one circuit, and these overlap too much for its "
-            f"limit of {MOST_BRANCHES:,} branches; use 'semantic-split', which has an exact term for each rule"
+            f"limit of {MOST_BRANCHES:,} branches; use 'semantic-split', which is exact for each rule"
         )
     if not any(all(diagram.root for diagram in own) for own in by_class):
         analyse(rules)  # names the rules that cannot hold together

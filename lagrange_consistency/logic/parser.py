@@ -36,7 +36,7 @@ _ADVICE = {
     **dict.fromkeys(("|", "||"), "write 'or'"),
     **dict.fromkeys(("!", "~"), "write 'not'"),
     **dict.fromkeys(("->", "=>", "if", "then", "implies"), _IMPLICATION),
-    **dict.fromkeys(("true", "false"), "a binary finding stands alone, or after 'not'"),
+    **dict.fromkeys(("true", "false", "present", "absent"), "write a binary finding alone, or after 'not'"),
     "\u2265": "write >=",
     "\u2264": "write <=",
     "class": "the class is written 'label'",
@@ -51,7 +51,8 @@ def parse(text: str, variables: Sequence[Variable], classes: Sequence[str]) -> C
         raise InputError(
             f"{len(text):,} characters are over the limit of {MOST_CHARACTERS:,}; split the rule"
         )
-    return _Parser(text, variables, classes).whole()
+    parser = _Parser(text, variables, [str(name) for name in classes])
+    return parser.condition(parser.whole(), 0)
 
 
 class _Parser:
@@ -59,12 +60,12 @@ class _Parser:
         self, text: str, variables: Sequence[Variable], classes: Sequence[str], without: str | None = None
     ) -> None:
         self.text, self.variables, self.classes, self.without = text, variables, classes, without
-        self.index = {each.name: index for index, each in enumerate(variables) if each.name != without}
+        self.index = {str(each.name): index for index, each in enumerate(variables) if each.name != without}
         # Names of several tokens, such as "blue-whitish veil", need no quotes. The longest one wins.
         phrases = (name for name in self.index if not _TOKEN.fullmatch(name) and name in text)
         self.phrases = sorted(phrases, key=len, reverse=True)
         self.unambiguous: set[str] = set()
-        self.depth = 0
+        self.depth = self.work = 0
         self.move(0)
 
     def move(self, position: int) -> None:
@@ -79,7 +80,7 @@ class _Parser:
 
     def take(self, *tokens: str) -> str:
         """Consume the next token and return it, if it is one of these."""
-        if (token := self.token.lower()) not in tokens:
+        if (token := self.token if self.token in self.index else self.token.lower()) not in tokens:
             return ""
         self.move(self.at + len(self.token))
         return token
@@ -87,7 +88,7 @@ class _Parser:
     def fail(self, problem: str, at: int | None = None) -> NoReturn:
         at = self.at if at is None else at
         before, after = self.text[max(0, at - 25) : at], self.text[at : at + 25]
-        excerpt = f"{'...' * (at > 25)}{before}>>>{after}{'...' * (len(self.text) > at + 25)}"
+        excerpt = f"{'...' * (at > 25)}{before}[here]{after}{'...' * (len(self.text) > at + 25)}"
         printable = "".join(each if each.isprintable() else " " for each in excerpt)
         raise InputError(f'at character {at + 1} of "{printable}": {problem}')
 
@@ -96,16 +97,17 @@ class _Parser:
         advice = _ADVICE.get(self.token.lower())
         self.fail(f"expected {what}, {found}" + (f"; {advice}" if advice else ""))
 
-    def whole(self) -> Condition:
+    def whole(self) -> Value:
         value = self.either()
         if self.token:
             self.expected("'and', 'or', a comparison or the end")
-        return self.condition(value, 0)
+        return value
 
     def condition(self, value: Value, at: int) -> Condition:
         if isinstance(value, Sum):
             self.fail("this is a number and not a condition; compare it, as in a + b >= 2", at)
-        if value.size > MOST_TESTS:
+        self.work += value.size
+        if value.size > MOST_TESTS or self.work > MOST_NESTING * MOST_TESTS:
             self.fail(f"this expands to over {MOST_TESTS:,} tests of a finding; split the rule", at)
         return value
 
@@ -198,7 +200,7 @@ class _Parser:
         if self.without is not None or name in self.unambiguous:
             return
         try:
-            _Parser(name, self.variables, self.classes, without=name).either_to_the_end()
+            _Parser(name, self.variables, self.classes, without=name).whole()
         except InputError:
             self.unambiguous.add(name)
             return
@@ -206,11 +208,6 @@ class _Parser:
             f"{name!r} is both a finding and a formula; put the finding in backticks, "
             "or the formula's findings in parentheses"
         )
-
-    def either_to_the_end(self) -> None:
-        self.either()
-        if self.token:
-            self.expected("the end")
 
     def quoted(self) -> str:
         start = self.at + 1
@@ -223,7 +220,8 @@ class _Parser:
         if name not in self.index:
             if self.token in ("(", "."):
                 self.fail(f"unknown finding {name[:60]!r}; a formula is not Python, and has no functions", at)
-            self.fail(f"unknown finding {name[:60]!r}; {suggest(name[:200], [*self.index, 'label'])}", at)
+            advice = _ADVICE.get(name.lower()) or suggest(name[:200], [*self.index, "label"])
+            self.fail(f"unknown finding {name[:60]!r}; {advice}", at)
         index = self.index[name]
         if categories := self.variables[index].categories:
             return self.test(index, name, categories)
