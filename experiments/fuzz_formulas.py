@@ -14,7 +14,18 @@ import tyro
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import Rules
 
-BINARY = ["a", "b", "halo", "septal lines", "blue-whitish veil", "not round", "round", "a-b", "\u00f6dem", "OR"]
+BINARY = [
+    "a",
+    "b",
+    "halo",
+    "septal lines",
+    "blue-whitish veil",
+    "not round",
+    "round",
+    "a-b",
+    "\u00f6dem",
+    "OR",
+]
 CATEGORIES = {"shape": ["oval", "round", "complex cystic/solid"], "grade": ["1", "2"]}
 CLASSES = ["benign", "malignant", "it's"]
 FINDINGS = dict.fromkeys(BINARY) | {name: {"categories": own} for name, own in CATEGORIES.items()}
@@ -23,7 +34,22 @@ TOKENS = [
     *FINDINGS,
     *SIGNS,
     *"()[]{}'\"`+-*/,.:;=!&|~#\\%@^\n\t\0\u2018\u2019\u201c\u2028\u00b2\u0663\u0130\ud800\U0001f600",
-    *("and", "or", "not", "in", "label", "if", "True", "lambda", "'oval'", "'benign'", "0", "2", "1000", "1.5"),
+    *(
+        "and",
+        "or",
+        "not",
+        "in",
+        "label",
+        "if",
+        "True",
+        "lambda",
+        "'oval'",
+        "'benign'",
+        "0",
+        "2",
+        "1000",
+        "1.5",
+    ),
     *("1e9", "9" * 5000, "__import__('os')", "a.b", "[x for x in a]", "**", "->"),
 ]
 
@@ -60,10 +86,20 @@ def mutated(rng: random.Random, text: str) -> str:
 def extreme(rng: random.Random) -> str:
     """Draw a formula that is very deep or very long."""
     before, after = rng.choice(
-        [("(", ")"), ("not ", ""), ("-", ""), ("(a + ", " == 1)"), ("(0 < ", " < 2)"), ("b or ", ""), ("", "*1")]
+        [
+            ("(", ")"),
+            ("not ", ""),
+            ("-", ""),
+            ("(a + ", " == 1)"),
+            ("(0 < ", " < 2)"),
+            ("b or ", ""),
+            ("", "*1"),
+        ]
     )
     count = rng.choice([5, 11, 29, 31, 500, 3000])
-    return rng.choice([" or ", " + "]).join([before * count + "halo" + after * count] * rng.choice([1, 1, 50]))
+    return rng.choice([" or ", " + "]).join(
+        [before * count + "halo" + after * count] * rng.choice([1, 1, 50])
+    )
 
 
 def draw(rng: random.Random) -> str:
@@ -83,7 +119,9 @@ def outcome(text: str) -> str:
     try:
         rules = Rules.from_names(FINDINGS, dict.fromkeys(CLASSES), rules={"fuzzed": text})
         copy = Rules.from_names(**json.loads(json.dumps(rules.to_names())))
-        return "accepted" if copy == rules and copy.each[0].words == rules.each[0].words else "changed by JSON"
+        return (
+            "accepted" if copy == rules and copy.each[0].words == rules.each[0].words else "changed by JSON"
+        )
     except InputError as error:
         return "refused" if str(error).isprintable() and len(str(error)) < 1000 else f"unclean: {error!r}"
     except Exception as error:

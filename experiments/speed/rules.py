@@ -31,13 +31,12 @@ BATCH = 32
 CPU = torch.device("cpu")
 
 
-def synthetic(reach: int, count: int = 50, findings: int = 100) -> Rules:
-    """Build rules with sums of 2 to 12 terms, each drawn from `reach` adjacent findings."""
+def synthetic(count: int, findings: int) -> Rules:
+    """Build rules with sums of 2 to 12 terms, which overlap at random."""
     rng, names, classes = random.Random(0), [f"f{k}" for k in range(findings)], ["a", "b", "c", "d"]
     rules = {}
     for r in range(count):
-        start = rng.randint(0, findings - reach)
-        first, *terms = rng.sample(names[start : start + reach], 13 if r % 2 else rng.randint(3, 13))
+        first, *terms = rng.sample(names, 13 if r % 2 else rng.randint(3, 13))
         weights = rng.choices([1, 2, 3], k=len(terms))
         total = " + ".join(f"{weight}*{term}" for weight, term in zip(weights, terms, strict=True))
         bound = f">= {max(1, sum(weights) // 3)}" if rng.random() < 0.7 else f"<= {2 * sum(weights) // 3}"
@@ -57,8 +56,9 @@ def median(function: Callable[[], Any], rounds: int) -> float:
 
 
 def resnet_step(rounds: int) -> float:
-    """Time a training step of ResNet-18 at 224 px, as quick as it gets here: channels last, and bf16 if any."""
-    model = timm.create_model("resnet18", num_classes=104).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    """Time a training step of ResNet-18 at 224 px, with channels last, and in bf16 where the CPU has it."""
+    model: Any = timm.create_model("resnet18", num_classes=104)
+    model.to(memory_format=torch.channels_last)
     images = torch.randn(BATCH, 3, 224, 224).contiguous(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
 
@@ -114,7 +114,9 @@ def measure(build: Callable[[], Rules], step: float, rounds: int) -> dict[str, s
     rules, seconds = once(build)
     seconds += once(lambda: rule_circuit(rules, rules.names, CPU))[1]
     generator = torch.manual_seed(0)
-    logits = [2 * torch.randn(BATCH, len(own), generator=generator) for own in (rules.classes, rules.findings)]
+    logits = [
+        2 * torch.randn(BATCH, len(own), generator=generator) for own in (rules.classes, rules.findings)
+    ]
     classes, findings = (own.requires_grad_() for own in logits)
 
     def trained(loss: Callable[[Tensor, Tensor], Tensor]) -> float:
@@ -131,9 +133,12 @@ def measure(build: Callable[[], Rules], step: float, rounds: int) -> dict[str, s
     torch.testing.assert_close(theirs(classes, findings), exact(classes, findings), atol=1e-4, rtol=1e-4)
     ours_step, their_step = trained(exact), trained(theirs)
     circuit, joint_seconds = once(lambda: joint_circuit(rules, CPU))
+    repairing = median(lambda: repair(classes, findings, rules), rounds if circuit else 1)
     return {
         "Compile each rule": f"{seconds:.3f} s",
-        "`true-max`, all rules in one call": shown(trained(partial(surrogates, rules=rules, regularizer="true-max"))),
+        "`true-max`, all rules in one call": shown(
+            trained(partial(surrogates, rules=rules, regularizer="true-max"))
+        ),
         "`true-max`, a call for each rule": shown(trained(one_by_one)),
         "`exact`, all rules in one call": shown(ours_step),
         "The same with KLay on PySDD": shown(their_step),
@@ -144,19 +149,19 @@ def measure(build: Callable[[], Rules], step: float, rounds: int) -> dict[str, s
         "Compile all rules together": f"{joint_seconds:.2f} s{'' if circuit else ', too large'}",
         "Semantic loss": shown(trained(partial(semantic_loss, rules=rules))) if circuit else "Refused",
         "Marginals": shown(median(lambda: marginals(classes, findings, rules), rounds)),
-        "Repair": f"{1e3 * median(lambda: repair(classes, findings, rules), rounds if circuit else 1):.2f} ms",
+        "Repair": f"{1e3 * repairing:.2f} ms",
     }
 
 
 def main(rounds: int = 30) -> None:
-    """Print a table of CPU times. Losses are timed forward and backward, and as a share of a ResNet-18 step."""
+    """Print a table of CPU times. Losses include their backward pass, and shares are of a ResNet-18 step."""
     torch.set_num_threads(1)
     step = resnet_step(3)
     print(f"A step of ResNet-18 at 224 px, batch {BATCH}: {step:.2f} s\n")
     tasks = {
         "The thesis's rules": lambda: EDEMA,
-        "8 rules, 20 findings": partial(synthetic, 20, 8, 20),
-        "50 rules, 100 findings": partial(synthetic, 100),
+        "8 rules, 20 findings": partial(synthetic, 8, 20),
+        "50 rules, 100 findings": partial(synthetic, 50, 100),
     }
     table = pd.DataFrame({name: measure(build, step, rounds) for name, build in tasks.items()})
     print(markdown(table.rename_axis("").reset_index()))

@@ -1,17 +1,20 @@
 """Find faults in a set of rules before any training. This imports no torch."""
 
-from contextlib import suppress
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+from itertools import accumulate, pairwise
+from operator import and_
 
 import numpy as np
 
-from lagrange_consistency.errors import InputError
+from lagrange_consistency.logic.diagrams import Diagram
 from lagrange_consistency.logic.expressions import listed
+from lagrange_consistency.logic.joint import joint
 from lagrange_consistency.logic.rule import NamedRule
 from lagrange_consistency.logic.rules import Rules
-from lagrange_consistency.logic.solver import UndecidedError, program
+from lagrange_consistency.logic.solver import SECONDS, UndecidedError, contradiction, culprits, program
 
-_SECONDS = 20  # for one search, which on real rules takes milliseconds
+_MOST_EXPLAINED = 8  # impossible values whose rules are sought
 
 
 def analyse(rules: Rules) -> list[str]:
@@ -31,54 +34,40 @@ def _analyse(rules: Rules) -> tuple[str, ...]:
         for rule in rules.each
         if (isinstance(rule, NamedRule) or rule.columns) and all(own.root == 1 for own in rule.diagrams)
     ]
-    subjects = [f"class {name!r}" for name in rules.classes] + [
-        f"category {value!r} of {variable.name!r}"
-        if variable.categories
-        else f"{variable.name!r} being {value}"
-        for variable in rules.variables
-        for value in variable.values
-    ]
+    by_class = joint(rules, False)
     try:
-        for value in _impossible(rules):
-            notes.append(f"{subjects[value]} is impossible under {_name(rules, _culprits(rules, value))}")
+        possible = _by_solver(rules) if by_class is None else _by_diagrams(rules, by_class)
     except UndecidedError:
-        notes.append(f"the search for contradictions among the rules did not finish in {_SECONDS} s")
+        return (*notes, f"the search for contradictions among the rules did not finish in {SECONDS} s")
+    if not any(possible):
+        raise contradiction(rules)
+    subjects = [f"class {name!r}" for name in rules.classes]
+    for name, categories, _ in rules.variables:
+        subjects += [f"category {each!r} of {name!r}" for each in categories]
+        subjects += [] if categories else [f"the absence of {name!r}", f"the presence of {name!r}"]
+    impossible = [value for value, can in enumerate(possible) if not can]
+    for value in impossible[:_MOST_EXPLAINED]:
+        notes.append(f"{subjects[value]} is impossible under {culprits(rules, value)}")
+    if rest := [subjects[value] for value in impossible[_MOST_EXPLAINED:]]:
+        notes.append(f"the rules also make impossible {listed(rest, most=50)}")
     return tuple(notes)
 
 
-def _impossible(rules: Rules) -> list[int]:
-    """Return the classes and values that no consistent prediction has, by seeking ones with unseen values."""
-    unseen = np.ones(program(rules).values, dtype=bool)
-    costs = None
-    while unseen.any():
-        if (found := program(rules).solve(costs, seconds=_SECONDS)) is None:
-            culprits = _culprits(rules, None)
-            fault = "can never hold" if len(culprits) == 1 else "cannot hold together"
-            raise InputError(
-                f"{_name(rules, culprits)} {fault}, for any class and findings; correct or drop one"
-            )
-        if not (found & unseen).any():
+def _by_diagrams(rules: Rules, by_class: Sequence[Sequence[Diagram]]) -> list[bool]:
+    """Tell, for each class and then each value of each finding, whether a consistent prediction has it."""
+    first = list(accumulate((len(each.values) for each in rules.variables), initial=0))
+    # Row s fixes value s of the findings, and leaves all other findings unknown.
+    rows = [[~(2**end - 2**start) | 2**s for s in range(start, end)] for start, end in pairwise(first)]
+    kept = [reduce(and_, (each.satisfiable(rows.__getitem__) for each in own)) for own in by_class]
+    return [*map(bool, kept), *(any(own >> s & 1 for own in kept) for s in range(first[-1]))]
+
+
+def _by_solver(rules: Rules) -> list[bool]:
+    """Tell the same, by seeking consistent predictions with the most values that are still unseen."""
+    seen = np.zeros(program(rules).values, dtype=bool)
+    while not seen.all():
+        found = program(rules).solve(-1.0 * ~seen if seen.any() else None, seconds=SECONDS)
+        if found is None or not (found & ~seen).any():
             break
-        unseen &= ~found
-        costs = -1.0 * unseen
-    return np.flatnonzero(unseen).tolist()
-
-
-def _culprits(rules: Rules, value: int | None) -> list[int]:
-    """Return a minimal set of rules that rule out a value, or that rule out every prediction for None."""
-    costs = None if value is None else -1.0 * (np.arange(program(rules).values) == value)
-    needed, size = list(range(len(rules.each))), len(rules.each)
-    while size > 1:  # try to drop halves, then quarters, down to single rules
-        size = (size + 1) // 2
-        for dropped in [needed[start : start + size] for start in range(0, len(needed), size)]:
-            rest = [r for r in needed if r not in dropped]
-            with suppress(UndecidedError):
-                found = program(rules).solve(costs, rest, _SECONDS)
-                if found is None or (value is not None and not found[value]):
-                    needed = rest
-    return needed
-
-
-def _name(rules: Rules, indices: list[int]) -> str:
-    names = [repr(rules.names[r]) for r in indices]
-    return f"{'rule' if len(names) == 1 else 'rules'} {listed(names, most=50)}"
+        seen |= found
+    return seen.tolist()

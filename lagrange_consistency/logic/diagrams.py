@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from lagrange_consistency.logic.formula import FALSE, TRUE, Formula, Is, leaves
 
-_MOST_WORK = 2**20  # binary nodes that one compilation may create, those that it discards included
+_MOST_WORK = 2**19  # binary nodes that one compilation may create, those that it discards included
 _MOST_PARTIAL_SUMS = 200_000
 
 
@@ -59,7 +59,7 @@ class _Compiler:
     def __init__(self, sizes: Mapping[int, int]) -> None:
         from oxidd.bdd import BDDManager
 
-        self.manager = BDDManager(2 * _MOST_WORK, _MOST_WORK // 8, 1)
+        self.manager = BDDManager(2 * _MOST_WORK, _MOST_WORK // 2, 1)
         self.constants = (self.manager.false(), self.manager.true())
         self.bits = {variable: self.manager.add_vars(size - 1) for variable, size in sizes.items()}
         self.partial_sums = 0

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from lagrange_consistency.errors import InputError
-from lagrange_consistency.logic.analysis import analyse
 from lagrange_consistency.logic.diagrams import Diagram, TooLargeError, compiled
 from lagrange_consistency.logic.formula import TRUE, Formula, Is, all_of, any_of, conjuncts, leaves
 from lagrange_consistency.logic.rules import Rules
+from lagrange_consistency.logic.solver import contradiction
 
 MOST_BRANCHES = 100_000
-"""The limit for all rules together. Each entry of `supported_by` and `incompatible_with` adds 8 to it."""
+"""The limit for all rules together. The classes' lists, which cannot blow up alone, get room beside it."""
 
 
 @lru_cache(maxsize=16)
@@ -23,8 +23,11 @@ def joint(rules: Rules, excusable: bool) -> tuple[tuple[Diagram, ...], ...] | No
 
     With `excusable`, rule r is also kept if a binary variable of its own, `len(variables) + r`, is true.
     """
-    listed = sum(map(len, rules.supported_by + rules.incompatible_with))
-    left = limit = MOST_BRANCHES + 8 * listed + 8 * len(rules.classes) * len(rules.findings) * bool(listed)
+    listed = (rules.supports | rules.contradicts).tolist()
+    tested = sum(
+        len(each.values) for own in listed for each in rules.variables if any(own[k] for k in each.columns)
+    )
+    left = limit = MOST_BRANCHES + 4 * tested + 16 * len(listed)
     found: dict[Formula, Diagram] = {}
     by_class = []
     for formulas in zip(*(rule.by_class for rule in rules.each), strict=True):
@@ -55,7 +58,7 @@ def check_semantic_loss(rules: Rules) -> None:
             f"limit of {MOST_BRANCHES:,} branches; use 'semantic-split', which is exact for each rule"
         )
     if not any(all(diagram.root for diagram in own) for own in by_class):
-        analyse(rules)  # names the rules that cannot hold together
+        raise contradiction(rules)
 
 
 def _components(formulas: Iterable[Formula]) -> list[Formula]:

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lagrange_consistency.logic.analysis import analyse
 from lagrange_consistency.logic.by_class import check_shapes, contradicting, supporting
 from lagrange_consistency.logic.circuits import Circuit, joint_circuit, slots, widened
 from lagrange_consistency.logic.findings import decided
@@ -12,7 +11,7 @@ from lagrange_consistency.logic.joint import check_semantic_loss
 from lagrange_consistency.logic.rates import as_logits as as_logits
 from lagrange_consistency.logic.rates import inconsistent
 from lagrange_consistency.logic.rules import Rules
-from lagrange_consistency.logic.solver import program
+from lagrange_consistency.logic.solver import contradiction, program
 
 _DEAREST = 1e6  # the solver needs finite costs
 
@@ -74,7 +73,7 @@ def _by_solver(classes: Tensor, findings: Tensor, rules: Rules) -> tuple[Tensor,
     costs = (-ratios).nan_to_num(_DEAREST).clamp(max=_DEAREST).numpy()
     for row in inconsistent(classes, findings, rules).nonzero()[:, 0].tolist():
         if (values := program(rules).solve(costs[row])) is None:
-            analyse(rules)  # names the rules that cannot hold together
+            raise contradiction(rules)
         solution = torch.from_numpy(values)
         chosen[row], present[row] = solution[:count].int().argmax(), solution[count:][layout.present]
     return chosen.to(device), present.to(device)

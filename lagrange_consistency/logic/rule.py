@@ -283,7 +283,8 @@ def _possible(variable: Variable, findings: np.ndarray) -> np.ndarray:
     own = findings[:, variable.columns]
     if not variable.categories:
         return np.concatenate([own != 1, own != 0], axis=1)
-    return np.where((own == 1).any(axis=1, keepdims=True), own == 1, own != 0)
+    rank = np.where(own < 0, 1, 2 * (own == 1))  # a marked category, or else an unknown one
+    return rank == rank.max(axis=1, keepdims=True)
 
 
 def _bits(rows: np.ndarray) -> int:

@@ -4,13 +4,19 @@ This is exact, and needs no circuit of all rules together.
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate, pairwise
 
 import numpy as np
 
+from lagrange_consistency.errors import InputError
+from lagrange_consistency.logic.expressions import listed
 from lagrange_consistency.logic.formula import AtLeast, Formula, Is
 from lagrange_consistency.logic.rules import Rules
+
+SECONDS = 20
+"""The limit for one search of the analysis, which on real rules takes milliseconds."""
 
 
 class UndecidedError(Exception):
@@ -80,3 +86,27 @@ class Program:
 @lru_cache(maxsize=16)
 def program(rules: Rules) -> Program:
     return Program(rules)
+
+
+def contradiction(rules: Rules) -> InputError:
+    """Build the error for rules that no prediction keeps."""
+    names = culprits(rules, None)
+    if names.startswith("rules"):
+        return InputError(f"{names} cannot hold together, for any class and findings; correct or drop one")
+    return InputError(f"{names} can never hold, for any class and findings; correct or drop it")
+
+
+def culprits(rules: Rules, value: int | None) -> str:
+    """Name a minimal set of rules that rule out one of the program's values, or every prediction for None."""
+    costs = None if value is None else -1.0 * (np.arange(program(rules).values) == value)
+    needed, size = list(range(len(rules.each))), len(rules.each)
+    while size > 1:  # try to drop halves, then quarters, down to single rules
+        size = (size + 1) // 2
+        for dropped in [needed[start : start + size] for start in range(0, len(needed), size)]:
+            rest = [r for r in needed if r not in dropped]
+            with suppress(UndecidedError):
+                found = program(rules).solve(costs, rest, SECONDS)
+                if found is None or (value is not None and not found[value]):
+                    needed = rest
+    names = [repr(rules.names[r]) for r in needed]
+    return f"{'rule' if len(names) == 1 else 'rules'} {listed(names, most=50)}"

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from lagrange_consistency import InputError, Rules
+from lagrange_consistency.logic import analysis, marginals, rates, regularizers, repair, semantic
 from lagrange_consistency.logic import findings as of_findings
-from lagrange_consistency.logic import marginals, rates, regularizers, repair, semantic
 from lagrange_consistency.logic.analysis import analyse
 from lagrange_consistency.logic.surrogates import PAIRS, surrogates
 
@@ -239,8 +239,13 @@ def test_regularizers_match_their_equations_with_categories(seed):
 
 
 @seeds
-def test_the_analysis_matches_enumeration(seed):
+@pytest.mark.parametrize("by_solver", [False, True])
+def test_the_analysis_matches_enumeration(seed, by_solver, monkeypatch):
     own = case(seed)
+    analysis._analyse.cache_clear()
+    monkeypatch.setattr(analysis, "_MOST_EXPLAINED", 100)
+    if by_solver:
+        monkeypatch.setattr(analysis, "joint", lambda *_: None)
     if not own.kept.any():
         with pytest.raises(InputError) as caught:
             analyse(own.rules)
