@@ -1,46 +1,96 @@
-"""Work on many files, in threads where that pays."""
+"""Works on many files at once, in threads or processes where that pays."""
 
 import os
+import signal
+import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 QUICK_FILE = 3e-4  # seconds to decode one; below it, threads lose more to Python's lock than they gain
-MOST_THREADS = 16
+MOST_WORKERS = 16
+PROCESS_START = 1.0  # seconds until a new process has imported the decoders
 _TOLERATED = 0.1  # seconds of slowness before threads start, since a first file also loads its decoder
+_THREADS_SCALE = 10  # times `quick`: an item this slow spends most of its time outside Python's lock
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def cores() -> int:
+    """Count the cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @contextmanager
 def in_parallel(
-    work: Callable[[Item], Result], items: Iterable[Item], quick: float = QUICK_FILE, waiting: bool = False
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    quick: float = QUICK_FILE,
+    waiting: bool = False,
+    processes: bool = False,
 ) -> Iterator[Iterator[Result]]:
-    """The results in order. Leaving the block drops the work that has not started.
+    """Yield the results in order. Leaving the block drops the work that has not started.
 
-    Threads take over once items are slower than `quick` seconds. `waiting`: the work is mostly waiting
-    for a disk, so more threads than cores help.
+    The first items are timed here. Threads take over if they are slower than `quick` seconds. `waiting`: the
+    work is mostly waiting for a disk, so more threads than cores help. `processes`: the work and the items
+    can be pickled, so processes take over where Python's lock would hold threads back for long.
     """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    pool = ThreadPoolExecutor(MOST_THREADS if waiting else min(cores, MOST_THREADS))
+    workers = MOST_WORKERS if waiting else min(cores(), MOST_WORKERS)
 
-    def results() -> Iterator[Result]:
-        left, behind = iter(items), 0.0
-        for item in left:
-            started = time.monotonic()
+    def results(stack: ExitStack) -> Iterator[Result]:
+        behind, spent, computed = 0.0, 0.0, 0.0
+        for done, item in enumerate(items, 1):
+            started, started_cpu = time.monotonic(), time.thread_time()
             result = work(item)
-            behind = max(0.0, behind + time.monotonic() - started - quick)
+            seconds = time.monotonic() - started
+            behind, spent = max(0.0, behind + seconds - quick), spent + seconds
+            computed += (time.thread_time() - started_cpu) * (done > 1)  # the first also loads a decoder
             yield result
+            if processes and spent > _TOLERATED:
+                each = computed / max(done - 1, 1)
+                saved = each * (len(items) - done) * (1 - 1 / workers)
+                if each < _THREADS_SCALE * quick and saved > 2 * PROCESS_START:
+                    yield from _in_processes(work, items[done:], workers, stack)
+                    return
             if behind > _TOLERATED:
-                yield from pool.map(work, left)
+                pool = ThreadPoolExecutor(workers)
+                stack.callback(pool.shutdown, cancel_futures=True)
+                yield from pool.map(work, items[done:])
+                return
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="PIL|pydicom")  # remarks on metadata, once for each file
-        try:
-            yield results()
-        finally:
-            pool.shutdown(cancel_futures=True)
+    with warnings.catch_warnings(), ExitStack() as stack:
+        _ignore_remarks()
+        yield results(stack)
+
+
+def _in_processes(
+    work: Callable[[Item], Result], items: Sequence[Item], workers: int, stack: ExitStack
+) -> Iterator[Result]:
+    from loky import ProcessPoolExecutor
+
+    threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+    pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(),), env=threads)
+    stack.callback(pool.shutdown, kill_workers=True)
+    futures = [pool.submit(work, item) for item in items]
+    return (future.result() for future in futures)
+
+
+def _start_worker(parent: int) -> None:
+    """Make a worker leave Ctrl-C to its parent, and end when its parent is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+    _ignore_remarks()
+
+
+def _ignore_remarks() -> None:
+    warnings.filterwarnings("ignore", module="PIL|pydicom")  # remarks on metadata, once for each file

@@ -1,17 +1,16 @@
 import struct
 import zlib
-from pathlib import Path
 
 import numpy as np
-import pydicom
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
 from lagrange_consistency.data.dataset import Preprocessing
-from lagrange_consistency.data.decoding import Picture, decode
-from lagrange_consistency.data.images import find_images, read_images, render
+from lagrange_consistency.data.decoding import decode
+from lagrange_consistency.data.images import fit, read_images
+from tests.data.image_files import dicom, save
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
 GREY, COLOUR = Preprocessing(16, 1), Preprocessing(16, 3)
@@ -19,20 +18,6 @@ GREY, COLOUR = Preprocessing(16, 1), Preprocessing(16, 3)
 
 def grey(path, preprocessing=GREY):
     return read_images([path], preprocessing)[0, ..., 0]
-
-
-def save(path, pixels, **options):
-    Image.fromarray(pixels).save(path, **options)
-    return path
-
-
-def dicom(path, pixels, kind="MONOCHROME2", bits=12, **tags):
-    data = pydicom.Dataset()
-    data.SOPClassUID, data.SOPInstanceUID = pydicom.uid.SecondaryCaptureImageStorage, "1.2.3"
-    data.set_pixel_data(pixels, kind, bits, generate_instance_uid=False)
-    data.update(tags)
-    data.save_as(path, enforce_file_format=True)
-    return path
 
 
 @pytest.mark.parametrize(
@@ -65,7 +50,7 @@ def test_colour_and_transparency(tmp_path):
     assert grey(path)[0, 1] == 118
 
 
-def test_deep_images_are_not_clipped(tmp_path):
+def test_the_first_rule_clips_no_deep_image(tmp_path):
     deep = RAMP.astype(np.uint16)
     assert np.array_equal(grey(save(tmp_path / "a.png", deep * 257)), RAMP)
     assert np.array_equal(grey(save(tmp_path / "dark.png", deep // 4 * 257)), RAMP // 4)
@@ -150,7 +135,7 @@ def test_a_large_jpeg_is_reduced_turned_upright_and_padded(tmp_path):
 @settings(derandomize=True, max_examples=40, deadline=None, database=None)
 @given(st.integers(1, 300), st.integers(1, 300), st.integers(16, 40))
 def test_any_aspect_fills_the_longer_side(height, width, size):
-    image = render(Picture(np.full((height, width), 9, np.uint8), (height, width)), Preprocessing(size, 1))
+    image = fit(np.full((height, width), 9, np.uint8), (height, width), Preprocessing(size, 1))
     filled = np.array([image.any(axis=(1, 2)).sum(), image.any(axis=(0, 2)).sum()])
     assert set(np.unique(image)) <= {0, 9} and filled.max() == size
     assert filled == pytest.approx(np.array([height, width]) * size / max(height, width), abs=1)
@@ -168,17 +153,19 @@ def test_unreadable_files_are_listed_together(tmp_path, refusal):
         assert part in message
 
 
-def test_finding_images(tmp_path, monkeypatch, refusal):
-    monkeypatch.chdir(tmp_path)
-    for name in ("in/b.PNG", "in/a/z.jpg", "in/._b.PNG", "in/.trash/c.png", "in/notes.txt", "none/a.doc"):
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).touch()
-    dicom(Path("in/IM0001"), RAMP, bits=8)
-    Path("in/a/loop").symlink_to(tmp_path / "in")
-    assert find_images([Path("in")])[0] == ["in/IM0001", "in/a/z.jpg", "in/b.PNG"]
-    Path("in/t.csv").write_text("id;scan\n1;a\\z.jpg\n")
-    names, paths = find_images([Path("in/t.csv"), Path("in/b.PNG")])
-    assert names == ["a\\z.jpg", "in/b.PNG"] and paths[0] == Path("in/a/z.jpg").resolve()
-    assert find_images([Path("in/t.csv")], "ID")[0] == ["1"]
-    assert "does not exist" in refusal(find_images, [Path("gone")])
-    assert "holds no PNG" in refusal(find_images, [Path("none")])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_an_uncompressed_tiff_is_turned_like_a_png(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    tiff, png = (save(tmp_path / name, RAMP[:10], exif=exif) for name in ("a.tif", "a.png"))
+    assert np.array_equal(grey(tiff), grey(png))
+    assert decode(tiff).shape == ((10, 16) if orientation < 5 else (16, 10))
+
+
+def test_a_tiff_may_have_thumbnails_but_no_second_image(tmp_path, refusal):
+    small, path = RAMP[::4, ::4], tmp_path / "a.tif"
+    for first, second in [(RAMP, small), (small, RAMP)]:
+        save(path, first, save_all=True, append_images=[Image.fromarray(second)])
+        assert np.array_equal(grey(path), RAMP)
+    save(path, RAMP, save_all=True, append_images=[Image.fromarray(RAMP.T)])
+    assert "has 2 frames" in refusal(grey, path)

@@ -12,7 +12,7 @@ from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.copies import check_leaks
 from lagrange_consistency.data.dataset import Preprocessing
 from lagrange_consistency.data.images import IMAGES, read_images
-from lagrange_consistency.data.loading import load_dataset
+from lagrange_consistency.data.loading import load_dataset, typical_side
 from lagrange_consistency.data.splits import check_splits
 
 
@@ -36,9 +36,9 @@ def put(tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     """The names of the files that the cache decodes."""
-    names, decode = [], IMAGES.decode
+    names, read = [], IMAGES.read
     monkeypatch.setitem(
-        vars(IMAGES), "decode", lambda path, size: names.append(path.stem) or decode(path, size)
+        vars(IMAGES), "read", lambda path, *rest: names.append(path.stem) or read(path, *rest)
     )
     return names
 
@@ -46,10 +46,10 @@ def decoded(monkeypatch):
 def test_only_training_images_decide(task, put, refusal):
     cohort = read_cohort(task())
     before = load_dataset(cohort, 64)
-    assert before.preprocessing == Preprocessing(24, 1)
+    assert (before.preprocessing.size, before.preprocessing.channels) == (24, 1)
     assert np.array_equal(before.images[0, :, 2:22, 0], noise(0))
-    put("c", noise(5, (90, 90, 3)))
-    put("d", noise(6, (90, 90)).astype(np.uint16) * 100)
+    put("c", noise(5, (90, 90)) // 9)
+    put("d", noise(6, (90, 90)))
     after = load_dataset(cohort, 64)
     assert after.preprocessing == before.preprocessing and np.array_equal(after.images[:2], before.images[:2])
     assert np.array_equal(after.images, read_images(cohort.paths, after.preprocessing))
@@ -59,6 +59,12 @@ def test_only_training_images_decide(task, put, refusal):
         40,
     ]
     assert load_dataset(cohort, 64, 40, Preprocessing(17, 3)).images.shape == (4, 17, 17, 3)
+    assert typical_side(cohort) == 24
+    assert [load_dataset(cohort, 64, size, multiple_of=14).images.shape[1] for size in (None, 28, 29)] == [
+        28,
+        28,
+        42,
+    ]
     assert "--image-size must be from 16" in refusal(load_dataset, cohort, 64, 0)
 
 
