@@ -158,7 +158,7 @@ def main(rounds: int = 30) -> None:
     torch.set_num_threads(1)
     step = resnet_step(3)
     print(f"A step of ResNet-18 at 224 px, batch {BATCH}: {step:.2f} s\n")
-    tasks = {
+    tasks: dict[str, Callable[[], Rules]] = {
         "The thesis's rules": lambda: EDEMA,
         "8 rules, 20 findings": partial(synthetic, 8, 20),
         "50 rules, 100 findings": partial(synthetic, 50, 100),

@@ -100,7 +100,8 @@ class _FactorGraph:
 
     def __init__(self, rules: Rules, device: torch.device) -> None:
         first = slots(rules, device).first
-        outputs, copies = [], []  # a copy is (the original slot, the first copy of its variable, its rule)
+        outputs = []
+        copies: list[tuple[int, int, int]] = []  # the original slot, its variable's first copy, and the rule
         for r, rule in enumerate(rules.each):
             own = {}
             for variable in sorted({variable for each in rule.diagrams for variable, _ in each.nodes}):
