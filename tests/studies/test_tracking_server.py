@@ -274,6 +274,7 @@ def test_the_users_own_run_and_model_are_left_alone(copy, monkeypatch):
     client = mlflow.MlflowClient()
     experiment = client.create_experiment("the user's own")
     model_id = client.create_logged_model(experiment).model_id
+    monkeypatch.setenv("MLFLOW_ACTIVE_MODEL_ID", model_id)  # which every new thread would take up
     with mlflow.start_run(experiment_id=experiment) as own, mlflow.set_active_model(model_id=model_id):
         before = dict(os.environ), mlflow.get_tracking_uri()
         with store.isolated():
