@@ -17,8 +17,9 @@ from lagrange_consistency.studies.tracking.store import Store, library
 
 NAME = "model"
 REQUIREMENTS = (
-    *("imagecodecs", "loky", "numpy", "oxidd", "pandas", "pillow", "platformdirs", "pyarrow", "pydicom"),
-    *("python-calamine", "safetensors", "scipy", "timm", "torch", "torchvision"),
+    *("filelock", "imagecodecs", "loky", "numpy", "oxidd", "pandas", "pillow", "platformdirs", "pyarrow"),
+    *("pydantic", "pydicom", "python-calamine", "pyyaml", "safetensors", "scikit-learn", "scipy", "timm"),
+    *("torch", "torchvision"),
 )
 """The packages that predicting imports. This package is not on PyPI, so it travels with the model."""
 _PATIENTS = "seen_patients"  # hashes of patient ids, which anyone can reverse by trying every likely id
