@@ -96,7 +96,8 @@ def read_crop(rows: TaskRows, task: Task, home: Path) -> Crop | None:
     boxes = np.full((len(empty), 4), np.nan)
     for index, column in enumerate(columns):
         numbers = pd.to_numeric(
-            column.str.replace(r",(\d{1,2}|\d{4,})$", r".\1", regex=True), errors="coerce"
+            column.str.normalize("NFKC").str.replace(r",(\d{1,2}|\d{4,})$", r".\1", regex=True),
+            errors="coerce",
         )
         boxes[~empty, index] = numbers.to_numpy(dtype=float, na_value=np.nan)[~empty]
         refuse(column, ~empty & ~np.isfinite(boxes[:, index]), "is not a number of pixels")

@@ -23,7 +23,7 @@ _NAMES_A_UNIT = re.compile(rf"^({_PERSON}|{_UNIT})s?$|\b({_UNIT}) ?(instance )?(
 _NAMES_A_PROPERTY = re.compile(
     r"\b(age|date|dob|birth|time|timestamp|year|month|day|size|diameter|width|height|weight|area|volume"
     r"|length|count|score|spacing|thickness|dose|mm|px|slice|frame|view|grade|stage|label|class|category"
-    r"|diagnosis|dx|type|fold|shard|chunk|part)s?\b"
+    r"|diagnosis|dx|type|fold|shard|chunk|part|dir|bucket|set|subset)s?\b"
 )
 _NAMES_A_SOURCE = re.compile(
     r"\b(site|hospital|centre|center|clinic|institution|scanner|device|machine|camera|station|reader|rater"
@@ -31,10 +31,14 @@ _NAMES_A_SOURCE = re.compile(
 )
 DATE = re.compile(
     r"(?<![\da-f]{2})(?<!\d)((19|20)\d\d([-/._]?)(0[1-9]|1[0-2])\3(0[1-9]|[12]\d|3[01])"
-    r"|(19|20)\d\d[-/.]\d\d?([-/.]\d\d?)?|\d\d?[-/. ](\d\d?|[a-z]{3})[-/. ](19|20)?\d\d)"
-    r"([ t_-]?\d\d?[-:._]?\d\d([-:._]?\d\d)?)?(?!\d)",
+    r"|(19|20)\d\d[-/.]\d\d?([-/.]\d\d?)?|\d\d?[-/. ](\d\d?|[a-z]{3})[-/. ](19|20)?\d\d"
+    r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.? (\d\d?,? )?(19|20)\d\d"
+    r"|\d\d?\.? [a-z]{3,9} (19|20)\d\d)"
+    r"([ t_-]\d\d?[-:._]?\d\d([-:._]?\d\d)?|\d{6})?(?!\d)",
     re.IGNORECASE,
 )
+_WHOLE_DATE = re.compile(DATE.pattern + r"(\.\d+)?(z| ?[+-][\d:]+| [ap]m)?", re.IGNORECASE)
+_DATES = ((1900, 2040), (36_526, 47_500))  # years, and the days from 2000 to 2030 as spreadsheets count them
 _MEASUREMENT = re.compile(
     r"[<>~]? ?[+-]?(\d*[.,]\d+(e[+-]?\d+)? ?\D{0,8}|\d+ ?[x/] ?\d+|\d\d?:\d\d(:\d\d)?|\d+ ?- ?\d+ ?y\w*"
     r"|\d+ ?([cmu\N{GREEK SMALL LETTER MU}]?m[23]?|px|k?g|ml|kvp?|mas?|m?s|hu|y|yrs?|years?|%))"
@@ -124,7 +128,8 @@ class Repeats:
 
         That takes values of about equal frequency, and either that the rows of a value nearly always
         have one class, or that there are many values with few rows each. In the second case the values
-        must be `coded` as ids are, or their images must be `neighbours` by name.
+        must be `coded` as ids are, or their images must be `neighbours` by name. Fewer than MANY values
+        need the one class, and to be neighbours or long codes.
         """
         count, rows, said = len(self.values), self.sizes.sum(), f"{words_of(self.header)} {self.words}"
         classes = len(np.unique(self.classes[self.classes >= 0]))
@@ -132,12 +137,16 @@ class Repeats:
             return False
         if not self._even or _NAMES_A_PROPERTY.search(said) or self._dates_or_measurements:
             return False
+        agree = self._share_their_class(could_be_amounts=not neighbours)
         if _NAMES_A_SOURCE.search(said):  # a "hospital number" can still be a patient's
-            return count >= 50 and rows <= 8 * count and self._share_their_class
+            return count >= 50 and rows <= 8 * count and agree
         if self.numbers is None and not self.are_codes:  # the names of people, or of diseases
-            return count >= MANY and rows <= 12 * count and self._share_their_class
+            return rows <= (12 if count >= MANY else 6) * count and agree
         small = count >= MANY and 2 * rows <= count**2
-        return (small and (coded or neighbours)) or (count >= 2 * classes and self._share_their_class)
+        if small and (neighbours or (coded and (count >= 2 * MANY or self.words == "p"))):
+            return True
+        distinctive = neighbours or (coded and min(map(len, self.sample)) >= 6)
+        return agree and count >= (2 * classes if distinctive else max(MANY, 2 * classes))
 
     @cached_property
     def are_codes(self) -> bool:
@@ -151,15 +160,15 @@ class Repeats:
         gaps = np.diff(np.unique(self.numbers))
         return (
             len(gaps) > 0
-            and np.median(gaps) >= 10 * min(gaps.min(), 2)
+            and np.median(gaps) >= 10 * np.gcd.reduce(np.minimum(gaps, 1e15).astype(np.int64))
             and len(self.values) <= 0.85 * self.sizes.sum()
         )
 
     @property
     def are_neighbours(self) -> bool:
         """Whether images that share a value mostly follow one another by name."""
-        first, second = self._pairs(self.codes >= 0)
-        return len(first) > 0 and (second - first == 1).mean() >= 0.5
+        following = (self.codes[1:] == self.codes[:-1]) & (self.codes[1:] >= 0)
+        return 2 * following.sum() >= self.sizes.sum() - len(self.values) > 0
 
     def never_share(self, other: np.ndarray) -> bool:
         """Whether the values count anew within each of `other`, as in cat_1, cat_2, dog_1 and dog_2."""
@@ -173,29 +182,30 @@ class Repeats:
 
     @cached_property
     def _dates_or_measurements(self) -> bool:
-        if self.numbers is not None and self.numbers.min() >= 1900 and self.numbers.max() <= 2040:
+        if self.numbers is not None and any(
+            low <= self.numbers.min() <= self.numbers.max() <= high for low, high in _DATES
+        ):
             return True
-        found = [DATE.match(value) or _MEASUREMENT.fullmatch(loose(value)) for value in self.sample]
+        found = [
+            _WHOLE_DATE.fullmatch(value) or _MEASUREMENT.fullmatch(loose(value)) for value in self.sample
+        ]
         return np.mean(list(map(bool, found))) > (0.9 if self.numbers is not None else 0.5)
 
-    @cached_property
-    def _share_their_class(self) -> bool:
+    def _share_their_class(self, could_be_amounts: bool) -> bool:
         """Whether two rows of one value nearly always have one class, and far more often than by chance."""
         known = (self.codes >= 0) & (self.classes >= 0)
-        first, second = self._pairs(known)
-        if not len(first):
+        codes, width = self.codes[known], self.classes.max() + 1
+        _, cell, alike = np.unique(
+            codes * width + self.classes[known], return_inverse=True, return_counts=True
+        )
+        others = np.bincount(codes)[codes] - 1  # for each row, the other rows of its value
+        if not others.any():
             return False
         chance = ((np.bincount(self.classes[known]) / known.sum()) ** 2).sum()
-        if self.numbers is not None:  # where an amount decides the class, the next amount has it too
+        if could_be_amounts and self.numbers is not None:  # if they decide the class, close ones agree too
             _, rows = np.unique(self.numbers[self.codes[known]], return_index=True)
             in_order = self.classes[known][rows]
             chance = max(chance, (in_order[1:] == in_order[:-1]).sum() / max(len(rows) - 1, 1))
-        agreement = (self.classes[first] == self.classes[second]).mean()
-        return chance < 0.85 and 1 - agreement <= (1 - chance) / 4 and -len(first) * np.log(chance) >= 10
-
-    def _pairs(self, used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each used row that has a next one of the same value, and that next row."""
-        rows = np.flatnonzero(used)
-        rows = rows[np.argsort(self.codes[rows], kind="stable")]
-        same = self.codes[rows[1:]] == self.codes[rows[:-1]]
-        return rows[:-1][same], rows[1:][same]
+        agreement = ((alike[cell] - 1)[others > 0] / others[others > 0]).mean()
+        pairs = len(codes) - len(np.unique(codes))
+        return chance < 0.85 and 1 - agreement <= (1 - chance) / 4 and -pairs * np.log(chance) >= 10

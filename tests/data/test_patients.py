@@ -52,6 +52,7 @@ def assert_cured(study, refusal, columns):
         *((header, str, BY_IMAGE) for header in ("patient", "MRN", "Patient #", "lesion_id", "SubjID")),
         ("who", "K-{:03}".format, BY_IMAGE),
         ("ref", digest, BY_IMAGE),
+        ("ref", "1.2.840.{}.1".format, BY_IMAGE),
         ("ref", lambda patient: 10**6 + int(digest(patient)[:5], 16), BY_IMAGE),
         ("ref", lambda patient: f"{patient + 1}.0", BY_PATIENT),
         ("Hospital No", "H{}".format, BY_PATIENT),
@@ -95,6 +96,11 @@ def test_a_patient_in_the_path_is_refused_with_its_pattern(study, refusal, form,
         {"lesion_no": 1 + DRAWN % 3, "case": np.where(DRAWN % 2, "case", "control")},
         {"case_id": ["k1", "k1", "k2", "k2", "k3", "k3"] + [""] * 234},
         {"patient": ROWS},
+        {
+            "when": [f"Jan {1 + patient % 20}, {2010 + patient // 20}" for patient in PATIENT],
+            "day": 43000 + PATIENT,
+        },
+        {"who": [f"R{n % 30}" for n in DRAWN], "kv": 50 * (DRAWN % 50 + 10)},
         {
             "image": [
                 f"{label}/{label}_{(BY_PATIENT[:row] == label).sum()}.png"
