@@ -114,7 +114,7 @@ def _rules(cohort: Cohort) -> list[Table]:
         table.add_row(plain(rule.name + budget), plain(rule.words + first), _share(own[judged]))
     if not rules.definitions:
         return [table, _breaks_by_class(cohort, broken)]
-    table.add_row("(any rule)", "", _share(broken.any(axis=1)[used]))
+    table.add_row("(any rule)", "", _share(broken[used].sum(axis=1) > 0))
     return [table, _breaks_by_class(cohort, broken[:, : len(RULES)])] if rules.names[0] in RULES else [table]
 
 
