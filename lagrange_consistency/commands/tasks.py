@@ -14,7 +14,7 @@ def check(task: Positional[Path], confidence: float = 0.95, images: bool = True)
     Args:
         task: The task file.
         confidence: The level of the bounds.
-        images: Also decode every image, and look for identical ones in two splits.
+        images: Also decode every image, and look for copies of one in two splits.
     """
     from rich.console import Console
 
