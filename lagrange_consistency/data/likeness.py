@@ -9,6 +9,8 @@ from lagrange_consistency.data.picture import Picture
 LUMINANCE = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 ROUNDING = 1.5  # grey levels of 255, by which two depths of a picture may differ
 UNKNOWN_STEP = 24  # stands for the quantisation of a lossy file that does not state it
+CLIPPING = 3  # times a clipped block's error, which one of its frequencies may have beyond the half step
+MEAN_ERROR = 0.8  # of the half step, over a block's frequencies; quantisation alone gives up to 0.58
 _FREQUENCIES = np.arange(8)
 _DCT = (np.cos(np.outer(_FREQUENCIES, _FREQUENCIES + 0.5) * np.pi / 8) / 2).astype(np.float32)
 _DCT[0] /= math.sqrt(2)
@@ -37,7 +39,7 @@ def same_picture(first: Picture, second: Picture) -> bool:
     difference = (one - other) / level
     if not (first.lossy or second.lossy):
         return bool(np.abs(difference).max() <= ROUNDING)
-    steps = _steps(first) + _steps(second)
+    steps = _steps(first), _steps(second)
     if any(picture.lossy and not picture.quantisation for picture in (first, second)):
         clipped = np.ones_like(clipped)
     # A JPEG's blocks start in the corner that was its top left before it was turned upright.
@@ -96,7 +98,7 @@ def _steps(picture: Picture) -> np.ndarray:
     return np.maximum(table, table.T)
 
 
-def _within(difference: np.ndarray, clipped: np.ndarray, steps: np.ndarray) -> bool:
+def _within(difference: np.ndarray, clipped: np.ndarray, steps: tuple[np.ndarray, np.ndarray]) -> bool:
     """Test that no frequency of any 8 by 8 block differs by more than JPEG's half step and some rounding.
 
     Clipping, and the cut at the image's edge, spread a block's error over its frequencies.
@@ -107,7 +109,13 @@ def _within(difference: np.ndarray, clipped: np.ndarray, steps: np.ndarray) -> b
         return array.reshape(len(array) // 8, 8, -1, 8).swapaxes(1, 2)
 
     errors = blocks(difference, 0)
-    spread = np.sqrt((errors**2).mean(axis=(2, 3)))
-    slack = 1.5 * spread * blocks(clipped, True).any(axis=(2, 3))
-    excess = (np.abs(_DCT @ errors @ _DCT.T) - steps / 2 - _DCT_ROUNDING).max(axis=(2, 3))
-    return bool((excess <= slack).all())
+    frequencies = np.abs(_DCT @ errors @ _DCT.T)
+    slack = CLIPPING * _root_mean_square(errors) * blocks(clipped, True).any(axis=(2, 3))
+    excess = (frequencies - np.add(*steps) / 2 - _DCT_ROUNDING).max(axis=(2, 3))
+    shares = frequencies / (np.hypot(*steps) / 2 + _DCT_ROUNDING)
+    shares[..., 0, 0] = 0  # clipping moves a block's mean, and it has its bound above
+    return bool((excess <= slack).all() and (_root_mean_square(shares) <= MEAN_ERROR).all())
+
+
+def _root_mean_square(blocks: np.ndarray) -> np.ndarray:
+    return np.sqrt((blocks**2).mean(axis=(2, 3)))
