@@ -19,7 +19,8 @@ from lagrange_consistency.data.picture import (
 )
 from lagrange_consistency.errors import InputError
 
-_LOSSY = ("1.2.840.10008.1.2.4.50", "1.2.840.10008.1.2.4.51", pydicom.uid.JPEGLSNearLossless)
+_NOISE = 64  # stored values
+_LOSSY = (pydicom.uid.JPEGBaseline8Bit, pydicom.uid.JPEGExtended12Bit, pydicom.uid.JPEGLSNearLossless)
 
 
 def read_dicom(file: BinaryIO) -> Picture:
@@ -64,10 +65,10 @@ def _colour(pixels: np.ndarray, bits: int) -> Picture:
 
 def _grey(data: pydicom.Dataset, stored: np.ndarray) -> Picture:
     values, declared = _rescaled(data, stored)
-    padding = _padding(data, stored)
+    padding, window = _padding(data, stored), _macro(data, "FrameVOILUTSequence")
     try:
-        windowed, fault = _windowed(_macro(data, "FrameVOILUTSequence"), values), ""
-        if windowed is not None:
+        windowed, fault = _windowed(window, values), ""
+        if windowed is not None and not _is_dark(window, stored, values):
             _check_window(values, windowed, padding)
     except InputError as error:
         windowed, fault = None, str(error)
@@ -157,6 +158,15 @@ def _windowed(item: pydicom.Dataset, values: np.ndarray) -> np.ndarray | None:
         entries, top = _looked_up(item.VOILUTSequence[0], values)
         return to_bytes(entries, 0, top)
     return None
+
+
+def _is_dark(window: pydicom.Dataset, stored: np.ndarray, values: np.ndarray) -> bool:
+    """Tell an image of faint noise at the foot of a sound window, such as an empty slice."""
+    steps, low, high = float(stored.max()) - float(stored.min()), values.min().item(), values.max().item()
+    if stored.dtype.kind == "f" or not 0 < steps < _NOISE:
+        return False
+    shown = _windowed(window, np.array([low, high + _NOISE * (high - low) / steps]))
+    return shown is not None and shown[0] <= 1 < shown[1]
 
 
 def _check_window(values: np.ndarray, windowed: np.ndarray, padding: np.ndarray | None) -> None:

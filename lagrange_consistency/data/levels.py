@@ -84,7 +84,8 @@ def own_range(picture: Picture) -> tuple[float, float]:
 
 def show(picture: Picture, preprocessing: Preprocessing) -> Shown:
     """Map a picture to 8 bits, or raise a Mismatch if it is unlike the training images."""
-    if preprocessing.grey_rule == 1 and (picture.first_reading or picture.windowed is None):
+    has_window = picture.windowed is not None or picture.window_fault
+    if preprocessing.grey_rule == 1 and (picture.first_reading or not has_window):
         return Shown(_first_rule(picture.first_reading or picture, preprocessing))
     shown = _second_rule(picture, preprocessing)
     if preprocessing.colours == "grey" and has_colour(shown.pixels):

@@ -53,8 +53,10 @@ def load_dataset(
     with writing_cache():
         if preprocessing is None:
             regions = _regions(cohort, progress)
-            size = size or max(MIN_SIZE, min(max_size, median_side(survey(cohort, regions))))
-            preprocessing, cached = _for_training(cohort, size + -size % multiple_of, regions, progress)
+            sample = survey(cohort, regions)
+            size = size or max(MIN_SIZE, min(max_size, median_side(sample)))
+            chosen = choose_preprocessing(cohort, sample, size + -size % multiple_of)
+            preprocessing, cached = _for_training(cohort, chosen, regions, progress)
         else:
             preprocessing = with_statements(preprocessing, cohort.grey_range, cohort.grey)
             places = cohort.places or cohort.names
@@ -96,10 +98,9 @@ def _regions(cohort: Cohort, progress: Progress | None) -> np.ndarray | None:
 
 
 def _for_training(
-    cohort: Cohort, size: int, regions: np.ndarray | None, progress: Progress | None
+    cohort: Cohort, chosen: Preprocessing, regions: np.ndarray | None, progress: Progress | None
 ) -> tuple[Preprocessing, Cached]:
-    """Choose the preprocessing and decode. Training images of a kind that the sample missed join it."""
-    chosen = choose_preprocessing(cohort, survey(cohort, regions), size)
+    """Decode the images. If the sample missed a kind of training image, choose again with those."""
     try:
         return chosen, cached_images(cohort.paths, chosen, progress, cohort.places, IMAGES, regions)
     except Unreadable as error:
@@ -109,7 +110,7 @@ def _for_training(
         if not missed:
             raise
     added = missed[:: -(-len(missed) // SURVEYED)]
-    chosen = choose_preprocessing(cohort, survey(cohort, regions, added), size)
+    chosen = choose_preprocessing(cohort, survey(cohort, regions, added), chosen.size)
     return chosen, cached_images(cohort.paths, chosen, progress, cohort.places, IMAGES, regions)
 
 

@@ -41,7 +41,7 @@ def survey(cohort: Cohort, regions: np.ndarray | None, added: Sequence[int] = ()
 
     `added` are further training rows, which from then on belong to that answer.
     """
-    rows = cohort.rows("train").tolist()
+    rows = np.flatnonzero(cohort.split == "train").tolist()
     if not rows:
         raise InputError("the train split has no rows")
     margin = cohort.crop.margin if cohort.crop else 0.0
@@ -55,7 +55,9 @@ def survey(cohort: Cohort, regions: np.ndarray | None, added: Sequence[int] = ()
         except InputError:
             return None  # filling the cache reports it, together with the others
 
-    rows.sort(key=lambda row: (str(cohort.paths[row]), region(row)))
+    if regions is not None:
+        rows.sort(key=region)
+    rows.sort(key=lambda row: str(cohort.paths[row]))
     rows = [
         rows[pick] for pick in np.linspace(0, len(rows) - 1, min(SURVEYED, len(rows))).round().astype(int)
     ]

@@ -118,6 +118,10 @@ def test_windows_agree_with_pydicom(tmp_path, function):
     assert np.abs(grey(path) - expected).max() <= 0.501
 
 
+def test_an_empty_slice_is_dark_and_no_fault(tmp_path):
+    assert grey(dicom(tmp_path / "a.dcm", RAMP.astype(np.uint16) // 16, **FULL_WINDOW)).max() == 1
+
+
 def test_the_first_rule_and_its_hashes_stay(tmp_path):
     stored, tags = SHOW_THE_RAMP["negative slope"]
     path = dicom(tmp_path / "a.dcm", stored, **tags)
