@@ -3,7 +3,7 @@
 import sys
 import textwrap
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -14,10 +14,10 @@ from lagrange_consistency.errors import InputError
 from lagrange_consistency.report.figures import frontier
 from lagrange_consistency.report.style import styled
 from lagrange_consistency.report.text import plain
-from lagrange_consistency.results.reader import KEY
-from lagrange_consistency.settings import SHORTCUT, MethodName
+from lagrange_consistency.results.format import KEY
+from lagrange_consistency.settings import SHORTCUT, Comparison
 
-METHODS = get_args(MethodName)
+METHODS = Comparison.methods
 
 
 def build(options: Options) -> command.Outputs:

@@ -18,8 +18,8 @@ from lagrange_consistency.shortcuts.penalties import cdep
 from lagrange_consistency.training.device import (
     choose_device,
     has_bf16,
+    keep_freed_memory,
     mixed_precision,
-    prepare_for_training,
 )
 
 BATCH, CLASSES = 64, 10
@@ -71,7 +71,7 @@ def main(rounds: int = 15, device: str | None = None) -> None:
         device: Default: CUDA when it is present.
     """
     chosen = choose_device(device)
-    prepare_for_training(chosen)
+    keep_freed_memory()
     torch.manual_seed(0)
     print(f"Batch {BATCH}, {chosen}, {'bf16' if has_bf16(chosen) else 'fp32'}:\n")
     print("| Network | Pixels | Plain step, ms | CDEP step, ms | Ratio |\n|---|---|---|---|---|")

@@ -20,7 +20,7 @@ from torch.nn.functional import cross_entropy, one_hot
 from lagrange_consistency.models.backbones import lenet
 from lagrange_consistency.shortcuts.penalties import PENALTIES
 from lagrange_consistency.storage import cache_folder, write_bytes
-from lagrange_consistency.training.device import mixed_precision, prepare_for_training
+from lagrange_consistency.training.device import keep_freed_memory, mixed_precision
 
 SHARED, RAW = Path("../shared/data/mnist"), Path("MNIST/raw")
 CPU = torch.device("cpu")
@@ -171,7 +171,7 @@ def main(root: Path | None = None, seeds: tuple[int, ...] = (0, 1, 2)) -> None:
         root: A folder that holds torchvision's `MNIST/raw`. Default: the shared copy, or else a download.
         seeds: One training of each method for each.
     """
-    prepare_for_training(CPU)
+    keep_freed_memory()
     data = ColourMnist(root)
     print("| ColorMNIST | Weight | Most epochs | Validation | Test | Slides |\n|---|---|---|---|---|---|")
     for method in METHODS:

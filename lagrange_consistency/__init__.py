@@ -8,12 +8,20 @@ from lagrange_consistency import collector
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from lagrange_consistency.budget.batch import BatchBudget as BatchBudget
     from lagrange_consistency.budget.budget import Budget as Budget
     from lagrange_consistency.budget.constraints import Constraint as Constraint
     from lagrange_consistency.budget.constraints import Parts as Parts
+    from lagrange_consistency.budget.outputs import Outputs as Outputs
+    from lagrange_consistency.budget.schemes import DualScheme as DualScheme
+    from lagrange_consistency.budget.sensitivity import min_sensitivity as min_sensitivity
+    from lagrange_consistency.budget.weights import LossTerm as LossTerm
     from lagrange_consistency.errors import InputError as InputError
+    from lagrange_consistency.errors import TrainingError as TrainingError
     from lagrange_consistency.logic.rules import EDEMA as EDEMA
     from lagrange_consistency.logic.rules import Rules as Rules
+    from lagrange_consistency.methods.method import Method as Method
+    from lagrange_consistency.methods.problem import Problem as Problem
     from lagrange_consistency.models.saved import load_model as load_model
     from lagrange_consistency.results.reader import Results as Results
     from lagrange_consistency.settings import Comparison as Comparison
@@ -26,9 +34,16 @@ if TYPE_CHECKING:
 
 # Names are imported on first use: torch takes seconds, and `--help` should not.
 _PUBLIC = {
+    "budget.batch": ["BatchBudget"],
     "budget.budget": ["Budget"],
     "budget.constraints": ["Constraint", "Parts"],
-    "errors": ["InputError"],
+    "budget.outputs": ["Outputs"],
+    "budget.schemes": ["DualScheme"],
+    "budget.sensitivity": ["min_sensitivity"],
+    "budget.weights": ["LossTerm"],
+    "errors": ["InputError", "TrainingError"],
+    "methods.method": ["Method"],
+    "methods.problem": ["Problem"],
     "logic.rules": ["EDEMA", "Rules"],
     "results.reader": ["Results"],
     "settings": ["Comparison", "Limits", "Recipe", "Tuning"],

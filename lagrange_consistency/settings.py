@@ -1,23 +1,35 @@
-"""Every setting, as documented dataclasses. The command line is derived from them.
+"""Every setting is a field of a documented dataclass, from which the command line is derived.
 
 This module imports nothing heavy, so that `--help` is quick.
 """
 
-import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
-from tyro.conf import OmitArgPrefixes, arg
+from tyro.conf import OmitArgPrefixes, Suppress, arg
 
+from lagrange_consistency import collector
+from lagrange_consistency.arguments import check_at_least, normalise_fields
 from lagrange_consistency.errors import InputError
 
 if TYPE_CHECKING:
-    from lagrange_consistency.logic.rules import Rules
+    from torch import nn
 
-MethodName = Literal[
-    "lagrangian", "penalty", "semantic", "unconstrained", "repair", "semantic-split", "surrogate"
-]
+    from lagrange_consistency.budget.constraints import Constraint
+    from lagrange_consistency.logic.rules import Rules
+    from lagrange_consistency.methods.method import Method
+
+    Backbone: TypeAlias = str | nn.Module | Callable[[], nn.Module]
+    MethodOrName: TypeAlias = str | Method
+    Floors: TypeAlias = tuple[str, ...] | Mapping[str, float]
+    Scheduler: TypeAlias = Any
+else:  # the command line can give only text
+    Backbone = MethodOrName = Scheduler = Annotated[str, "or an object"]
+    Floors = tuple[Backbone, ...]
+    Constraint = Any
+
 Regularizer = Literal["true-max", "max-soft", "max-hard", "sum-soft", "sum-hard", "exact"]
 ShortcutPenalty = Literal["replacement", "cdep", "cdep-sigmoid", "input-gradients", "expected-gradients"]
 SHORTCUT = "shortcut"  # the name of that rate
@@ -36,17 +48,9 @@ def check_confidence(confidence: float) -> None:
         raise InputError(f"confidence must be at least 0.5 and below 1, such as 0.95, not {confidence:g}")
 
 
-def _check_at_least(settings: object, **lowest: float) -> None:
-    for name, low in lowest.items():
-        given = getattr(settings, name)
-        for value in given if isinstance(given, tuple | list) else [given]:
-            if value is not None and not low <= value < math.inf:
-                raise InputError(f"--{name.replace('_', '-')} must be {low:g} or more, not {value:g}")
-
-
 @dataclass(frozen=True)
 class Limits:
-    """One budget: the highest share of images that may break each rule, or either, or take a shortcut."""
+    """A budget is the highest share of images that may break each rule, break any, or take a shortcut."""
 
     eps: float  # names this budget in the results
     incompatibility: float | None = None
@@ -64,33 +68,29 @@ class Limits:
         total: float | None = None,
         shortcut: float | None = None,
     ) -> "Limits":
-        """`eps` limits each rule that has no limit of its own."""
+        """Build a budget in which `eps` limits each rule that has no limit of its own."""
         given = [value for value in (eps, incompatible, insufficient, total, shortcut) if value is not None]
         for value in given:
             check_eps(value)
         return cls(eps or max(given), incompatible or eps, insufficient or eps, total, shortcut, eps)
 
-    @property
-    def on_rules(self) -> bool:
-        return set(self.by_rate()) != {SHORTCUT}
-
     def by_rate(self, rules: "Rules | None" = None) -> dict[str, float]:
         """Return the budget of each limited rate by name: each of `rules`, then any rule, then shortcuts."""
         own = {"incompatibility": self.incompatibility, "insufficiency": self.insufficiency}
-        if each := getattr(rules, "each", None):
-            own = {rule.name: own.get(rule.name, rule.eps or self.each_rule) for rule in each}
+        if rules is not None:
+            own = {rule.name: own.get(rule.name, rule.eps or self.each_rule) for rule in rules.each}
         own |= {"inconsistency": self.inconsistency, SHORTCUT: self.shortcut}
         return {name: eps for name, eps in own.items() if eps is not None}
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How every method trains. What is left unset is chosen to suit the preset, the data and the device."""
+    """A recipe says how every method trains. What is left unset is chosen to suit the data and the device."""
 
     preset: Literal["default", "thesis"] = "default"
     """`thesis` is section 4.1 of Wang (2022): ResNet, 224 px, Adam at 2e-4, batch 32, one label a step."""
-    backbone: str | None = None
-    """`small` (a four-layer CNN), `lenet`, or any timm model such as `resnet18`."""
+    backbone: Backbone | None = None
+    """`small` (a four-layer CNN), `lenet`, or any timm model such as `resnet18`. In Python, also a module."""
     pretrained: bool = True
     """Start a timm backbone from its weights on the Hugging Face hub."""
     backbone_weights: Path | None = None
@@ -98,7 +98,7 @@ class Recipe:
     architecture: Literal["joint", "bottleneck", "class-only"] = "joint"
     """Predict the class beside the findings, from the findings, or alone."""
     regularizer: Regularizer = DEFAULT_REGULARIZER
-    """The pair of surrogates for `lagrangian`, `penalty` and `surrogate`. `exact` splits semantic loss."""
+    """The surrogates that stand in for the counted rates in the loss. `exact` splits semantic loss."""
     shortcut_penalty: ShortcutPenalty = "replacement"
     """What pushes the model off marked regions. The rate is always counted by replacing them."""
     image_size: int | None = None
@@ -108,9 +108,11 @@ class Recipe:
     batch_size: int | None = None
     """All images in a step, labelled or not, on all devices."""
     accumulate: int = 1
-    """Cut each device's share of a batch into this many pieces, which then need less memory."""
+    """Cut each device's share of a batch into this many micro-batches, which then need less memory."""
     learning_rate: float | None = None
+    """The peak learning rate."""
     weight_decay: float | None = None
+    """AdamW's weight decay."""
     warm_up: float | None = None
     """The share of the steps that all methods share, before any rule counts: 0.5, or 0.1 with masks."""
     finish: bool = True
@@ -119,31 +121,34 @@ class Recipe:
     """`cpu`, `cuda` or `cuda:N`."""
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
     """`auto` is bf16 where the hardware has it, and else fp32. `fp16` scales the loss, for older GPUs."""
-    cuda_graph: bool = False
-    """Capture the whole step as one CUDA graph."""
-    images_on_device: bool = False
+    cuda_graph: bool = True
+    """On one GPU, capture the whole step as a CUDA graph."""
+    images_on_device: bool = True
     """Keep the images on the GPU if they take at most half of its free memory."""
 
     def __post_init__(self) -> None:
-        _check_at_least(self, steps=1, batch_size=2, accumulate=1, learning_rate=1e-12, weight_decay=0)
+        normalise_fields(self)
+        check_at_least(self, steps=1, batch_size=2, accumulate=1, learning_rate=1e-12, weight_decay=0)
+        if not (self.backbone is None or isinstance(self.backbone, str) or callable(self.backbone)):
+            raise InputError(f"backbone takes a name, a module or a function, not {self.backbone!r}")
         if self.warm_up is not None and not 0 <= self.warm_up < 1:
             raise InputError(f"--warm-up is a share of the steps, from 0 to below 1, not {self.warm_up:g}")
 
 
 @dataclass(frozen=True)
 class Study:
-    """What a comparison and a tuning study have in common."""
+    """These are the settings that a comparison and a tuning study have in common."""
 
     data: Path | None = None
     """The task file. Default: the built-in synthetic edema phantom."""
     eps: tuple[float, ...] = ()
-    """The budget for each of the two rates; several values trace a frontier. Default: 0.05."""
+    """The budget for each rule; several values trace a frontier. Default: 0.05."""
     eps_incompatible: float | None = None
     """Incompatibility's own budget."""
     eps_insufficient: float | None = None
     """Insufficiency's own budget."""
     eps_total: float | None = None
-    """A budget on the share of images that break either rule."""
+    """A budget on the share of images that break any rule."""
     eps_shortcut: float | None = None
     """A budget on the share of marked images whose class changes when the marked region is replaced."""
     by_class: bool = False
@@ -155,23 +160,38 @@ class Study:
     seeds: tuple[int, ...] = ()
     """Default: 0, or 0 1 2 with the thesis preset."""
     out: Path | None = None
-    """Where results go. Default: a folder under results/ that is named after the data and settings."""
+    """Where results go; a study that is there grows. Default: a folder under results/, named by a hash."""
     log_images: bool = False
     """Let a remote MLflow server have the report's patient images."""
     storage: str | None = field(default=None, repr=False)
-    """An Optuna database URL. Workers that run the same command share its trainings, through MLflow."""
-    worker_timeout: int = 60
-    """Seconds of silence after which a worker counts as dead, and another takes over its training."""
+    """The URL of a database for the Optuna studies. Default: optuna.db in the results folder."""
     recipe: Annotated[OmitArgPrefixes[Recipe], arg(name="")] = field(default_factory=Recipe)
+    methods: tuple[MethodOrName, ...] = ("lagrangian",)
+    """The methods, each of which is tuned by itself."""
+    min_sensitivity: Floors = ()
+    """Floors on the recall of classes, each written CLASS=0.9."""
+    constraints: Suppress[tuple[Constraint, ...]] = ()
+    """Further constraints, each of which gets a row in budgets.csv under its name."""
+    score_test: bool = True
+    """Score the test split. Without it, rows have validation figures and models alone."""
+    mlflow: bool = True
+    """Log the study to MLflow."""
+    jobs: int | None = None
+    """Trainings at once on this machine. Default: what its cores, GPUs and free memory allow."""
+    scheduler: Scheduler | None = field(default=None, repr=False)
+    """The address of a Dask scheduler, whose workers then train. In Python, also a Dask client."""
 
     def __post_init__(self) -> None:
+        if isinstance(self.min_sensitivity, Mapping):
+            floors = tuple(f"{name}={floor}" for name, floor in self.min_sensitivity.items())
+            object.__setattr__(self, "min_sensitivity", floors)
+        normalise_fields(self)
         self.budgets()
+        self.sensitivity_floors()
         check_confidence(self.confidence)
-        _check_at_least(self, seeds=0, worker_timeout=3)
-        if self.storage and ":" in (self.recipe.device or ""):
-            raise InputError(
-                "workers must give the same --device; choose each one's GPU with CUDA_VISIBLE_DEVICES"
-            )
+        check_at_least(self, seeds=0, jobs=1)
+        if self.jobs and self.scheduler:
+            raise InputError("give --jobs for this machine or --scheduler for a cluster, not both")
 
     def budgets(self) -> list[Limits]:
         own = (self.eps_incompatible, self.eps_insufficient, self.eps_total, self.eps_shortcut)
@@ -181,42 +201,60 @@ class Study:
     def all_seeds(self) -> list[int]:
         return list(dict.fromkeys(self.seeds)) or ([0, 1, 2] if self.recipe.preset == "thesis" else [0])
 
+    def all_methods(self) -> list["Method"]:
+        """Return the methods as objects. Those that were given by name take their options from here."""
+        with collector.paused():  # for a command, this is where torch is first imported
+            from lagrange_consistency.methods.catalogue import resolve_methods
+
+        return resolve_methods(self)
+
+    def sensitivity_floors(self) -> dict[str, float]:
+        floors = {}
+        for text in self.min_sensitivity:
+            name, _, number = str(text).rpartition("=")
+            try:
+                floor = float(number)
+            except ValueError:
+                floor = 0
+            if not name or not 0 < floor < 1:
+                raise InputError(f"--min-sensitivity takes CLASS=0.9, above 0 and below 1, not {text!r}")
+            floors[name.strip()] = floor
+        return floors
+
 
 @dataclass(frozen=True)
 class Comparison(Study):
     """Train under a budget, and compare the baselines at that same budget."""
 
-    methods: tuple[MethodName, ...] = ("lagrangian", "penalty", "semantic", "unconstrained", "repair")
-    """`semantic-split` weighs semantic loss by rule; `surrogate` bounds the regularizers' own values."""
-    penalty_weights: tuple[float, float] | None = None
-    """Use these w1 and w2 for `penalty` and `semantic-split`, with no search."""
+    methods: tuple[MethodOrName, ...] = ("lagrangian", "penalty", "semantic", "unconstrained", "repair")
+    """Also: semantic-split, surrogate, and lagrangian-ascent, -nupi, -augmented or -batch."""
+    penalty_weights: tuple[float, ...] | None = None
+    """Use these weights for `penalty` and `semantic-split`, with no search: one for each rule, or for all."""
     semantic_weight: float | None = None
     """Use this weight for `semantic`, with no search."""
     shortcut_weight: float | None = None
     """Use this weight for the shortcut penalty of those methods."""
-    penalty_trials: int = 8
-    """Trainings in each search for `penalty` and `semantic-split`."""
+    dual_step_size: float | None = None
+    """Use this step size for the multipliers of Cooper's schemes, with no search."""
+    penalty_trials: int | None = None
+    """Trainings in each search for `penalty` and `semantic-split`. Default: 4 a weight, and 8 or more."""
     semantic_trials: int = 5
     """Trainings in each search for `semantic`."""
+    dual_trials: int = 5
+    """Trainings in each search for a step size."""
     folds: int | None = None
     """Cross-validate over this many folds, pool their predictions and train a final model."""
+    share_budgets: bool = False
+    """Let near values of --eps share trainings. It is quicker, but a model then depends on the others."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_at_least(
-            self,
-            penalty_weights=0,
-            semantic_weight=0,
-            shortcut_weight=0,
-            penalty_trials=1,
-            semantic_trials=1,
-            folds=2,
-        )
+        check_at_least(self, penalty_weights=0, semantic_weight=0, shortcut_weight=0, dual_step_size=1e-12)
+        check_at_least(self, penalty_trials=1, semantic_trials=1, dual_trials=1, folds=2)
         if self.shortcut_weight is not None and self.eps_shortcut is None:
             raise InputError("--shortcut-weight needs --eps-shortcut, the budget that it is judged by")
-        if not self.methods:
-            raise InputError("--methods needs at least one method")
-        if self.recipe.architecture == "class-only" and set(self.methods) != {"unconstrained"}:
+        acting = [method for method in self.all_methods() if method.trains_on_rules or method.changes_answers]
+        if self.recipe.architecture == "class-only" and acting and not self.min_sensitivity:
             raise InputError("a class-only model has no findings to constrain; add --methods unconstrained")
 
 
@@ -225,23 +263,21 @@ class Tuning(Study):
     """Search the recipe with Optuna for the most accurate model within the budget."""
 
     trials: int = 20
-    """Trials in all. Raise it and run the same command again to go on."""
-    parallel: int | None = None
-    """Trials that workers may run at once, none learning from the others. Default: 4 with --storage."""
-    backbones: tuple[str, ...] = ()
+    """Trials for each method. Raise it and run the same command again to go on."""
+    parallel: int = 4
+    """Trials that may run at once, none of which learns from the others."""
+    backbones: tuple[Backbone, ...] = ()
     """Backbones to choose from."""
     batch_sizes: tuple[int, ...] = ()
     """Batch sizes to choose from."""
     regularizers: tuple[Regularizer, ...] = ()
-    """Pairs of surrogates to choose from."""
+    """Surrogates to choose from."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_at_least(self, trials=1, parallel=1, batch_sizes=2)
+        self.all_methods()
+        check_at_least(self, trials=1, parallel=1, batch_sizes=2)
         if len(self.budgets()) > 1:
             raise InputError("tune takes one value of --eps")
         if self.recipe.architecture == "class-only":
             raise InputError("a class-only model has no findings, so it has no budget to tune under")
-
-    def at_once(self) -> int:
-        return self.parallel or (4 if self.storage else 1)

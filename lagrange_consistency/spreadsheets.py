@@ -11,10 +11,14 @@ _FORMULA = re.compile(r"(?![+-]\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?\Z|[+-]+\Z)[=+\-@
 
 
 def inert(cell: object) -> object:
-    """A cell that a spreadsheet would run as a formula, with an apostrophe before it."""
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def write_csv(path: Path, frame: pd.DataFrame) -> None:
+def csv_bytes(frame: pd.DataFrame) -> bytes:
     safe = frame.apply(lambda cells: cells if pd.api.types.is_numeric_dtype(cells) else cells.map(inert))
-    storage.write_bytes(path, safe.rename(columns=inert).to_csv(index=False, lineterminator="\n").encode())
+    return safe.rename(columns=inert).to_csv(index=False, lineterminator="\n").encode()
+
+
+def write_csv(path: Path, frame: pd.DataFrame) -> None:
+    storage.write_bytes(path, csv_bytes(frame))

@@ -25,6 +25,12 @@ def test_init_then_check(small_phantom, tmp_path, capsys):
     command = ["init", str(small_phantom.parent / "labels.csv"), "--out", str(tmp_path / "task.yaml")]
     assert main(command) == 0
     assert main(command) == 2
+    assert main(["check", str(tmp_path / "task.yaml")]) == 2
+    assert "there is no rule to keep" in capsys.readouterr().err
+    draft = (tmp_path / "task.yaml").read_text()
+    (tmp_path / "task.yaml").write_text(
+        draft.replace("incompatible_with: []", "incompatible_with: [septal_lines]", 1)
+    )
     assert main(["check", str(tmp_path / "task.yaml")]) == 0
     assert "All 800 images can be read" in capsys.readouterr().out
 

@@ -19,6 +19,7 @@ from lagrange_consistency.data.dataset import Dataset
 from lagrange_consistency.data.loading import load_dataset
 from lagrange_consistency.logic.surrogates import PAIRS
 from lagrange_consistency.models.backbones import build_backbone
+from lagrange_consistency.models.calibration import Calibration
 from lagrange_consistency.models.network import Heads
 from lagrange_consistency.studies.scoring import score
 from lagrange_consistency.training.batches import Sampler
@@ -35,14 +36,16 @@ def search(bench: Bench) -> dict[str, float]:
     recipe = Recipe(
         backbone=bench.backbone, image_size=bench.image_size, device=bench.device, pretrained=False
     )
-    dataset = load_dataset(read_cohort(bench.task), *image_sizes(recipe))  # for the plan alone
+    dataset = load_dataset(read_cohort(bench.task), *image_sizes(recipe, bench.device))  # for the plan alone
     plan, validator = make_plan(recipe, dataset), Validator(dataset)
     counter, tested = validator.counter(Limits.of(EPS)), dataset.cohort.rows("test")
     models = (train(dataset, plan, weights) for weights in itertools.product(WEIGHTS, repeat=2))
     best = max(
         models, key=lambda model: validator.score(_logits(model, dataset, plan, validator.rows), counter).rank
     )
-    return score(validator, counter, tested, _logits(best, dataset, plan, tested), repaired=False).summary
+    logits = _logits(best, dataset, plan, tested)
+    probabilities = Calibration.identity(dataset.cohort.rules).probabilities(*logits)
+    return score(validator, counter, tested, logits, probabilities).summary
 
 
 def train(dataset: Dataset, plan: Plan, weights: tuple[float, ...]) -> nn.Module:
@@ -60,11 +63,13 @@ def train(dataset: Dataset, plan: Plan, weights: tuple[float, ...]) -> nn.Module
     drawn = [sampler.draw(rng) for _ in range(plan.steps)]
     files = Files(cohort.paths, shape, plan.augmentation)
     loader = DataLoader(files, batch_sampler=[rows.tolist() for rows, *_ in drawn], num_workers=WORKERS)
-    for step, ((images, _), (_, *labels)) in enumerate(zip(loader, drawn, strict=True)):
+    for step, ((images, _), (rows, label_weights)) in enumerate(zip(loader, drawn, strict=True)):
+        known = np.column_stack([cohort.classes[rows], cohort.findings[rows]])
+        labels, weighing = (torch.from_numpy(part).to(device) for part in (known, label_weights))
         with mixed_precision(device, "fp32" if device.type == "cpu" else "auto"):
             features = backbone(images.to(device))
         logits = heads(features.float())
-        loss = classification_loss(logits, *(torch.from_numpy(part).to(device) for part in labels))
+        loss = classification_loss(logits, labels, weighing, cohort.rules)
         if step >= plan.warm_up_steps:
             for weight, surrogate in zip(weights, PAIRS[plan.regularizer], strict=True):
                 loss += weight * surrogate(logits[0], logits[1], cohort.rules).mean()

@@ -16,8 +16,9 @@ from lagrange_consistency.data.cache import cached_images
 from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.dataset import Preprocessing
 from lagrange_consistency.data.loading import load_dataset
+from lagrange_consistency.methods.lagrangian import Lagrangian
+from lagrange_consistency.methods.method import Training
 from lagrange_consistency.training.defaults import make_plan
-from lagrange_consistency.training.methods import Method
 from lagrange_consistency.training.trainer import Trainer
 from lagrange_consistency.training.validation import Validator
 
@@ -111,7 +112,7 @@ def _rules(bench: Bench, backbone: str, size: int, steps: int) -> str:
     dataset = replace(dataset, cohort=cohort)
     recipe = Recipe(backbone=backbone, pretrained=False, steps=10**5, warm_up=0, device=bench.device)
     plan, validator = make_plan(recipe, dataset), Validator(dataset)
-    methods = Method(), Method("lagrangian", limits=Limits.of(0.05))
+    methods = None, Training(Lagrangian(), Limits.of(0.05))
     trainers, seconds = [Trainer(dataset, validator, plan, 0, method) for method in methods], []
     for trainer in trainers * 6:
         started = time.perf_counter()

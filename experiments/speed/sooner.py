@@ -23,7 +23,7 @@ def against_searches(bench: Bench) -> Table:
         "`penalty`, Optuna's search": ["penalty"],
     }
     rounds = [
-        [bench.budget("--seeds", seed, "--methods", *each) for each in options.values()]
+        [bench.budget("--jobs", 1, "--seeds", seed, "--methods", *each) for each in options.values()]
         for seed in range(bench.rounds)
     ]
     found = {
@@ -44,7 +44,7 @@ def frontier(bench: Bench) -> Table:
     """Five budgets in one command, and each in a command of its own."""
     together, alone = [], {eps: list[dict[str, Any]]() for eps in FIVE}
     for seed in range(bench.rounds):
-        common = "--methods", "lagrangian", "--seeds", seed, "--eps"
+        common = "--methods", "lagrangian", "--share-budgets", "--seeds", seed, "--eps"
         together.append(bench.budget(*common, *FIVE))
         for eps in FIVE:
             alone[eps].append(_outcome(bench.budget(*common, eps)))

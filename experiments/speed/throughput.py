@@ -14,14 +14,14 @@ from lagrange_consistency import Limits, Recipe
 from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.dataset import Dataset
 from lagrange_consistency.data.loading import load_dataset
+from lagrange_consistency.methods.lagrangian import Lagrangian
+from lagrange_consistency.methods.method import Training
 from lagrange_consistency.training.defaults import Plan, make_plan
-from lagrange_consistency.training.device import mixed_precision, prepare_for_training
-from lagrange_consistency.training.methods import Method
+from lagrange_consistency.training.device import keep_freed_memory, mixed_precision, using_device
 from lagrange_consistency.training.trainer import READINGS, Trainer
 from lagrange_consistency.training.validation import Validator
 
 BATCH, STEPS = 32, 800
-GPU_OPTIONS = {"cuda_graph": True, "images_on_device": True}
 
 
 def measure(bench: Bench) -> Table:
@@ -31,7 +31,7 @@ def measure(bench: Bench) -> Table:
         "ours": (_ours, {}),
     }
     if bench.device != "cpu":
-        contestants["ours with both GPU options"] = _ours, GPU_OPTIONS
+        contestants["ours without a CUDA graph"] = _ours, {"cuda_graph": False}
     table = []
     for size in (224, 64):
         rounds = [
@@ -82,7 +82,8 @@ def _plain(dataset: Dataset, plan: Plan) -> plain.Steps:
 def _bare(dataset: Dataset, plan: Plan) -> plain.Steps:
     """PyTorch's own step with every usual setting for speed, on one batch: no data, rules or validation."""
     device, shape = torch.device(plan.device), dataset.preprocessing
-    prepare_for_training(device)
+    torch.backends.cudnn.benchmark = True
+    keep_freed_memory()
     model = plain.resnet18(shape.channels, dataset.cohort.rules).to(device)
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
@@ -100,5 +101,11 @@ def _bare(dataset: Dataset, plan: Plan) -> plain.Steps:
 
 
 def _ours(dataset: Dataset, plan: Plan) -> plain.Steps:
-    trainer = Trainer(dataset, Validator(dataset), plan, 0, Method("lagrangian", limits=Limits.of(plain.EPS)))
-    return lambda steps: trainer.run(trainer.step + steps)
+    trainer = Trainer(dataset, Validator(dataset), plan, 0, Training(Lagrangian(), Limits.of(plain.EPS)))
+    keep_freed_memory()
+
+    def run(steps: int) -> None:
+        with using_device(trainer.device):
+            trainer.run(trainer.step + steps)
+
+    return run

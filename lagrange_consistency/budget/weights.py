@@ -56,6 +56,3 @@ class FixedWeights(LossTerm):
         evaluation = Evaluation((), outputs)  # it computes the rules' surrogates once for all of them
         values = torch.stack([evaluation.value(each, "surrogate") for each in self._surrogates], dim=1)
         return (values.mean(dim=0) * self.weights.to(values.device)).sum()
-
-
-Weighted = LossTerm

@@ -1,12 +1,9 @@
-"""The subcommand that scores a saved model on another cohort."""
+"""This subcommand scores a saved model on another cohort."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from tyro.conf import FlagCreatePairsOff, Positional
-
-if TYPE_CHECKING:
-    pass
 
 from lagrange_consistency.commands.output import DONE
 
@@ -18,6 +15,8 @@ def evaluate(
     repair: FlagCreatePairsOff[bool] = False,
     out: Path | None = None,
     device: str | None = None,
+    cropped: FlagCreatePairsOff[bool] = False,
+    new_patients: FlagCreatePairsOff[bool] = False,
 ) -> int:
     """Score a saved model on another cohort.
 
@@ -28,6 +27,8 @@ def evaluate(
         repair: Score the repaired predictions.
         out: A folder for scores.csv and predictions.csv.
         device: `cpu`, `cuda` or `cuda:N`.
+        cropped: The model takes crops, and the task's images are such crops already.
+        new_patients: The task numbers its patients in its own way, so keep those with an id seen in training.
     """
     import pandas as pd
     from rich.console import Console
@@ -39,7 +40,9 @@ def evaluate(
 
     if out:
         refuse_existing(out / "scores.csv", out / "predictions.csv")
-    score = evaluate(load_model(model, device), task, split, repair)
+    score = evaluate(
+        load_model(model, device), task, split, repair, cropped=cropped, new_patients=new_patients
+    )
     print_score(score.summary, score.budgets, Console())
     if out:
         write_csv(out / "predictions.csv", score.predictions)

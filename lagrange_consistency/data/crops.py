@@ -27,7 +27,7 @@ def crop_regions(crop: Crop, places: Sequence[str], progress: Progress | None = 
     assert crop.boxes is not None
     boxes = crop.boxes
     _refuse(~np.isfinite(boxes).all(axis=1), places, f"has no box to crop by; {_CURE}")
-    _refuse((boxes <= 1).all(axis=1), places, "has a box within one pixel; give it in pixels, not in shares")
+    _refuse(boxes.max(axis=1) <= 1, places, "has a box within one pixel; give it in pixels, not in shares")
     return boxes
 
 

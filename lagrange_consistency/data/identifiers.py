@@ -189,7 +189,7 @@ class Repeats:
         found = [
             _WHOLE_DATE.fullmatch(value) or _MEASUREMENT.fullmatch(loose(value)) for value in self.sample
         ]
-        return np.mean(list(map(bool, found))) > (0.9 if self.numbers is not None else 0.5)
+        return sum(map(bool, found)) > (0.9 if self.numbers is not None else 0.5) * len(found)
 
     def _share_their_class(self, could_be_amounts: bool) -> bool:
         """Whether two rows of one value nearly always have one class, and far more often than by chance."""

@@ -1,14 +1,14 @@
 """Works on many files at once, in threads or processes where that pays."""
 
 import os
-import signal
-import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
+
+from lagrange_consistency.processes import cores, follow_parent
 
 QUICK_FILE = 3e-4  # seconds to decode one; below it, threads lose more to Python's lock than they gain
 MOST_WORKERS = 16
@@ -18,11 +18,6 @@ _THREADS_SCALE = 10  # times `quick`: an item this slow spends most of its time 
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-def cores() -> int:
-    """Count the cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager
@@ -80,15 +75,7 @@ def _in_processes(
 
 
 def _start_worker(parent: int) -> None:
-    """Make a worker leave Ctrl-C to its parent, and end when its parent is killed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.1)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    follow_parent(parent)
     _ignore_remarks()
 
 

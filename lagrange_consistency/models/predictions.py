@@ -2,30 +2,25 @@
 
 from collections.abc import Sequence
 from itertools import compress
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
 from lagrange_consistency.logic import rates
-from lagrange_consistency.logic.repair import as_logits, decide
+from lagrange_consistency.logic.repair import decide
 from lagrange_consistency.logic.rules import Rules
-from lagrange_consistency.models.calibration import Calibration
+from lagrange_consistency.models.prediction_reader import Probabilities
 
 
 def prediction_table(
-    names: Sequence[str], probabilities: Any, decoded: Any, rules: Rules, repaired: bool = False
+    names: Sequence[str], probabilities: Probabilities, decoded: tuple[Tensor, Tensor], rules: Rules
 ) -> pd.DataFrame:
     """Build a row for each image, from `Model.probabilities` and the logits of `Model.decode`.
 
     The columns are `image`, `prediction`, each finding, `p_class:*`, `p_finding:*` and `broken_rule`.
     `prediction_reader` is the inverse.
     """
-    if isinstance(probabilities, Tensor):  # raw class logits and finding logits, from studies/scoring.py
-        raw = probabilities, decoded
-        probabilities = Calibration.identity(rules).probabilities(*raw)
-        decoded = as_logits(*decide(*raw, rules, repaired), rules)
     class_logits, finding_logits = decoded
     predicted, present = (part.numpy() for part in decide(class_logits, finding_logits, rules))
     columns = [("image", list(names)), ("prediction", np.array(rules.classes)[predicted])]

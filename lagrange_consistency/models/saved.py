@@ -78,13 +78,7 @@ class Model:
 
         A class or category is decided by its argmax, and a binary finding by its sign.
         """
-        shape = class_logits.shape[:-1]
-        logits = class_logits.flatten(0, -2), finding_logits.flatten(0, -2)
-        if self.method is not None:
-            logits = _decoded_by(self.method, logits, self.rules)
-        if repair or self.repaired:
-            logits = as_logits(*decide(*logits, self.rules, repaired=True), self.rules)
-        return logits[0].unflatten(0, shape), logits[1].unflatten(0, shape)
+        return decoded(class_logits, finding_logits, self.rules, self.method, repair or self.repaired)
 
     def has_seen_patients(self, ids: Iterable[object]) -> np.ndarray:
         """Return for each id whether the model records that patient among its training and validation."""
@@ -104,8 +98,8 @@ class Model:
         inputs = read_inputs(images, self.preprocessing, column, **options)
         parts = [self.logits(batch, np.arange(len(batch))) for batch in inputs.batches()]
         classes, findings = map(torch.cat, zip(*parts, strict=True))
-        decoded = self.decode(classes, findings, repair)
-        table = prediction_table(inputs.names, self.probabilities(classes, findings), decoded, self.rules)
+        decided = self.decode(classes, findings, repair)
+        table = prediction_table(inputs.names, self.probabilities(classes, findings), decided, self.rules)
         table.attrs["skipped"] = inputs.skipped
         return table
 
@@ -185,13 +179,26 @@ def load_model(
     )
 
 
+def decoded(
+    class_logits: Tensor, finding_logits: Tensor, rules: Rules, method: Decoder | None, repair: bool
+) -> tuple[Tensor, Tensor]:
+    """Return logits [..., C] and [..., K] after a user's method has decoded them, and then any repair."""
+    shape = class_logits.shape[:-1]
+    logits = class_logits.flatten(0, -2), finding_logits.flatten(0, -2)
+    if method is not None:
+        logits = _decoded_by(method, logits, rules)
+    if repair:
+        logits = as_logits(*decide(*logits, rules, repaired=True), rules)
+    return logits[0].unflatten(0, shape), logits[1].unflatten(0, shape)
+
+
 def _decoded_by(method: Decoder, logits: tuple[Tensor, Tensor], rules: Rules) -> tuple[Tensor, Tensor]:
-    decoded = method.decode(logits[0].clone(), logits[1].clone(), rules)
-    parts = decoded if isinstance(decoded, tuple | list) else ()
+    result = method.decode(logits[0].clone(), logits[1].clone(), rules)
+    parts = result if isinstance(result, tuple | list) else ()
     if [getattr(part, "shape", None) for part in parts] != [part.shape for part in logits]:
         expected = "class logits and finding logits of the shapes that it is given"
         raise InputError(f"`decode` of method {method.name!r} must return {expected}")
-    return decoded[0], decoded[1]
+    return result[0], result[1]
 
 
 @torch.no_grad()

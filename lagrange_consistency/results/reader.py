@@ -1,5 +1,8 @@
-"""A finished study, read from its folder."""
+"""`Results` reads a study's folder, in any format that was released."""
 
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,23 +13,25 @@ import pandas as pd
 from lagrange_consistency import storage
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import Rules
-from lagrange_consistency.spreadsheets import inert
-
-FORMAT = 1
-MANIFEST = "study.json"
-KEY = ["method", "eps", "seed"]
-_TEXT = ("method", "run_id", "predictions", "model", "training", "weights", "collapsed", "verdict")
+from lagrange_consistency.models import prediction_reader
+from lagrange_consistency.results import migration
+from lagrange_consistency.results.format import (
+    FORMAT,
+    MANIFEST,
+    TABLES,
+    TEXT_COLUMNS,
+    TRUTH,
+    MethodInfo,
+    attributions_file,
+)
 
 
 class Results:
-    """The tables of a results folder. All but `truth` have the columns `KEY`."""
+    """The results of a study are the tables in its folder. Each has the columns method, eps and seed."""
 
     def __init__(self, folder: str | Path, manifest: dict[str, Any] | None = None) -> None:
         self.folder = Path(folder)
-        if manifest is None and not (self.folder / MANIFEST).is_file():
-            raise InputError(f"{folder} is not a results folder: it has no {MANIFEST}")
-        self.manifest: dict[str, Any] = manifest or storage.read_json(self.folder / MANIFEST)
-        storage.check_format(self.manifest.get("format"), FORMAT, self.folder / MANIFEST)
+        self.manifest: dict[str, Any] = manifest or read_manifest(self.folder)
         self.rules = Rules.from_names(**self.manifest["rules"])
 
     @property
@@ -34,58 +39,119 @@ class Results:
         return (self.folder / "results.csv").exists()
 
     @property
+    def methods(self) -> dict[str, MethodInfo]:
+        """What is known of each method, by its name."""
+        return {name: MethodInfo(**about) for name, about in self.manifest["methods"].items()}
+
+    @property
     def rows(self) -> pd.DataFrame:
-        """One row for each method, eps and seed."""
-        return self._read("results.csv", _TEXT)
+        """This table has a row for each method, eps and seed."""
+        return self.table("results")
 
     @property
     def budgets(self) -> pd.DataFrame:
-        """One row for each rate that had a budget, subgroups included."""
-        return self._read("budgets.csv", ("name",))
+        """This table has a row for each rate that had a budget, subgroups included."""
+        return self.table("budgets")
 
     @property
     def findings(self) -> pd.DataFrame:
-        return self._read("findings.csv", ("finding",))
+        """This table has each finding's accuracy."""
+        return self.table("findings")
 
     @property
     def trials(self) -> pd.DataFrame:
-        """Every training that a row was chosen from, with its validation figures."""
-        return self._read("trials.csv", _TEXT)
+        """This table has every training that a row was chosen from, with its validation figures."""
+        return self.table("trials")
+
+    @property
+    def frontier(self) -> pd.DataFrame:
+        """This table has the checkpoints that no other of their row beat on validation, with test figures."""
+        return self.table("frontier")
 
     @cached_property
     def truth(self) -> dict[str, np.ndarray]:
-        """The scored images, in the order of every predictions file. An unknown label is -1.
+        """These arrays describe the scored images, in the order of every predictions file.
 
-        The keys are `paths` [N], `groups` [N], `classes` [N], `findings` [N, K] and `marked` [N].
+        The keys are `paths` [N], `groups` [N], `classes` [N], `findings` [N, K] and `marked` [N]. An unknown
+        label is -1.
         """
-        with np.load(self.folder / "truth.npz") as arrays:
-            return dict(arrays)
-
-    def decisions(self, predictions: str) -> tuple[np.ndarray, np.ndarray]:
-        """The predicted class [N] and findings [N, K] in a file of the `predictions` column."""
-        table = self.predictions(predictions)
-        classes = pd.Index([inert(name) for name in self.rules.classes]).get_indexer(table["prediction"])
-        return classes, table.iloc[:, 2 : 2 + len(self.rules.findings)].to_numpy(dtype=np.int8)
+        return self._arrays(TRUTH)
 
     def predictions(self, predictions: str) -> pd.DataFrame:
-        return self._read(predictions, ("image", "prediction", "broken_rule"))
+        """Read a file of the `predictions` column."""
+        with reading(self.folder / predictions):
+            return prediction_reader.read_predictions(self.folder / predictions, self.rules)
+
+    def decisions(self, predictions: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return the predicted class [N] and findings [N, K] in a file of the `predictions` column."""
+        return prediction_reader.decisions(self.predictions(predictions), self.rules)
+
+    def probabilities(self, predictions: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return the probabilities of the classes [N, C] and of the findings [N, K] in such a file."""
+        return prediction_reader.probabilities(self.predictions(predictions), self.rules)
 
     def attributions(self, predictions: str) -> dict[str, np.ndarray] | None:
-        """A few marked images and their maps, if they were saved for the row with these `predictions`."""
-        file = self.folder / "attributions" / f"{Path(predictions).stem}.npz"
-        if not file.exists():
+        """Return a few marked images and their maps, if any were saved for the row of these predictions."""
+        if not (self.folder / (name := attributions_file(predictions))).exists():
             return None
-        with np.load(file) as arrays:
-            return dict(arrays) if len(arrays["images"]) else None
+        arrays = self._arrays(name)
+        return arrays if len(arrays["images"]) else None
 
     def trainings(self) -> dict[str, dict[str, Any]]:
-        """The record of each finished training, with its `history`, by the name in the `training` column."""
+        """Return each finished training's record, with its `history`, by its name in `training`."""
         files = sorted((self.folder / self.manifest["trainings"]).glob("[!.]*.json"))
-        return {file.stem: storage.read_json(file) for file in files}
+        return {file.stem: read_record(file) for file in files}
 
-    def _read(self, name: str, text: tuple[str, ...]) -> pd.DataFrame:
-        """A class may be called None or NA, so only an empty number is missing."""
-        table = pd.read_csv(
-            self.folder / name, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=[""]
-        )
-        return table.fillna(dict.fromkeys(text, ""))
+    def table(self, name: str) -> pd.DataFrame:
+        """Read one of `TABLES`. A class may be called None or NA, so only an empty number is missing."""
+        file, is_old = self.folder / f"{name}.csv", self.manifest.get("first_format") == 1
+        if is_old and name == "frontier" and not file.exists():
+            return pd.DataFrame(columns=TABLES[name])
+        with reading(file):
+            if not file.read_bytes().endswith(b"\n"):
+                raise EOFError
+            table = pd.read_csv(
+                file,
+                dtype=dict.fromkeys(TEXT_COLUMNS, str),
+                keep_default_na=False,
+                na_values=[""],
+            )
+        table = table.fillna(dict.fromkeys(TEXT_COLUMNS, ""))
+        return migration.upgraded_table(name, table, self.manifest) if is_old else table
+
+    def _arrays(self, name: str) -> dict[str, np.ndarray]:
+        with reading(self.folder / name), (self.folder / name).open("rb") as file:
+            return dict(np.load(file))
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """Read a folder's study.json, as the current format has it."""
+    if not (file := folder / MANIFEST).is_file():
+        raise InputError(f"{folder} is not a results folder: it has no {MANIFEST}")
+    with reading(file, "restore it from a copy, or choose another --out"):
+        manifest = dict(storage.read_json(file))
+        if manifest.get("format") == 1:
+            manifest = migration.upgraded_manifest(manifest)
+    storage.check_format(manifest.get("format"), FORMAT, file)
+    return manifest
+
+
+def read_record(file: Path) -> dict[str, Any]:
+    """Read a training's record, as the current format has it."""
+    with reading(file):
+        record = dict(storage.read_json(file))
+    if record.get("format") == 1:
+        return migration.upgraded_record(record)
+    storage.check_format(record.get("format"), FORMAT, file)
+    return record
+
+
+@contextmanager
+def reading(file: Path, cure: str = "run the study's command again to rebuild it") -> Iterator[None]:
+    """Turn whatever a missing or damaged file makes its reader raise into one line that names the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (FileNotFoundError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
+        raise InputError(f"{file} is {'damaged' if file.exists() else 'missing'}; {cure}") from error

@@ -1,133 +1,134 @@
-"""Comparing methods at equal budget."""
+"""A comparison trains several methods, and judges them at the same budgets."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from rich.console import Console
 
 from lagrange_consistency.errors import InputError
-from lagrange_consistency.logic.rules import RULES
+from lagrange_consistency.methods.method import Method, Parameters, Training
+from lagrange_consistency.methods.problem import Problem
+from lagrange_consistency.results.format import row_name
 from lagrange_consistency.results.reader import Results
-from lagrange_consistency.settings import SHORTCUT, Comparison, Limits
-from lagrange_consistency.studies.display import Display
-from lagrange_consistency.studies.frontier import stem_of
-from lagrange_consistency.studies.results_writer import ResultsWriter
-from lagrange_consistency.studies.running import Run
-from lagrange_consistency.studies.search import Weights, search
-from lagrange_consistency.training import ranks
-from lagrange_consistency.training.cache import Choice, TrainingCache
-from lagrange_consistency.training.exchange import every
-from lagrange_consistency.training.methods import Method
-
-STEERED = ("lagrangian", "surrogate")
-WEIGHTED = ("penalty", "semantic", "semantic-split")
-OF_RULES_ALONE = ("semantic", "semantic-split", "repair")
+from lagrange_consistency.settings import Comparison, Limits
+from lagrange_consistency.studies.jobs.scheduling import Task
+from lagrange_consistency.studies.results_writer import write_row
+from lagrange_consistency.studies.running import Run, started
+from lagrange_consistency.studies.search import search
+from lagrange_consistency.studies.stems import stem_of
+from lagrange_consistency.studies.study_folder import Key
+from lagrange_consistency.studies.trainings import TrainingCache, Trial
 
 
 def compare(settings: Comparison, console: Console | None = None) -> Results:
-    """Train each method at each budget and seed. The same settings and data resume the same folder."""
-    count = _count(settings)
-    with Display(console) as display:
-        run = Run(settings, display, settings.folds)
-        trainings = count * len(settings.all_seeds()) * len(run.datasets)
-        results = run.carry_out(trainings, partial(_train_any, settings, run), partial(_score, settings, run))
-    if not ranks.own():
-        for weights in (run.root / "trainings").glob("*.pt"):  # the chosen ones are in models/
-            weights.unlink(missing_ok=True)
-    return results
+    """Train each method at each budget and seed.
+
+    Rows that the results folder has already are kept, so the same call resumes a study, and one with more
+    seeds, methods, budgets or trials and the same `out` trains only what is new.
+    """
+    if not isinstance(settings, Comparison):
+        raise InputError(f"compare takes a Comparison, not {type(settings).__name__}")
+    with started(settings, console, settings.folds) as run:
+        rows = _Rows(settings, run)
+        return run.carry_out(rows.count, rows.tasks)
 
 
-def _train_any(settings: Comparison, run: Run) -> None:
-    """Whatever no other worker is at. Searches come first, since their trials wait for each other."""
+class _Rows:
+    """This makes the rows that a comparison's folder lacks. Each split of the data is a task of its own."""
 
-    def chain(workshop: TrainingCache, method: str, seed: int, budgets: Sequence[Limits]) -> None:
-        tried: list[Weights] = []
+    def __init__(self, settings: Comparison, run: Run) -> None:
+        self.settings, self.run = settings, run
+        self.caches = [run.cache(run.data, split, run.plan) for split in range(len(run.data.splits))]
+        self.trials: dict[Key, dict[int, list[Trial]]] = defaultdict(dict)  # by row, and then by split
+        for method in run.methods:  # any that is given wrong weights says so before the folder is made
+            method.trial_count(self._problem(self.caches[0], run.budgets[0]))
+
+    def count(self) -> tuple[int, int]:
+        """Return about how many trainings are needed, and how many of them could run at once."""
+        searched, single = [], set()
+        for method, seed, budgets in self._missing():
+            for problem in (self._problem(self.caches[0], limits) for limits in budgets):
+                if method.search_space(problem):
+                    searched.append(method.trial_count(problem))
+                else:
+                    single |= {(str(each), seed) for each in method.trainings(problem)}
+        splits = len(self.caches)
+        return splits * (sum(searched) + len(single)), splits * (len(searched) + len(single))
+
+    def tasks(self) -> Iterator[Task[None]]:
+        for method, seed, budgets in self._missing():
+            # Only a search that reuses the trials of other budgets has to wait for them.
+            searches = method.search_space(self._problem(self.caches[0], budgets[0]))
+            in_turn = searches and self.settings.share_budgets and not method.uses_budget
+            for group in [budgets] if in_turn else zip(budgets):
+                for cache in self.caches:
+                    yield self._make(cache, method, seed, group)
+
+    def _missing(self) -> Iterator[tuple[Method, int, list[Limits]]]:
+        for seed in self.settings.all_seeds():
+            for method in self.run.methods:
+                budgets = [
+                    limits
+                    for limits in self.run.budgets
+                    if not self.run.folder.has(
+                        (method.name, limits.eps, seed),
+                        method.trial_count(self._problem(self.caches[0], limits)),
+                    )
+                ]
+                if budgets:
+                    yield method, seed, budgets
+
+    def _make(self, cache: TrainingCache, method: Method, seed: int, budgets: Sequence[Limits]) -> Task[None]:
+        """Train on one split. The task of whichever split ends last writes the row."""
+        earlier: list[Parameters] = []
         for limits in budgets:
-            _trials(settings, workshop, method, limits, seed, tried)
+            by_split = self.trials[method.name, limits.eps, seed]
+            own = by_split[cache.split] = yield from self._train(cache, method, limits, seed, earlier)
+            tried = [trial.record["parameters"] for trial in own if "parameters" in trial.record]
+            earlier += [each for each in tried if each not in earlier]
+            if len(by_split) == len(self.caches):
+                trials = [by_split.pop(split) for split in range(len(self.caches))]
+                chosen = [max(each, key=lambda trial: method.rank(trial.score)) for each in trials]
+                folder, info = self.run.folder, self.run.manifest["methods"][method.name]
+                folder.add(
+                    row := (yield from write_row(folder.path, method, info, limits, seed, trials, chosen))
+                )
+                self.run.display.on_row(row.result, row.tables["budgets"])
 
-    chains: list[Callable[[], None]] = [
-        partial(chain, run.workshop(index), method, seed, budgets)
-        for method in sorted(_methods(settings), key=lambda name: name not in WEIGHTED)
-        for seed in settings.all_seeds()
-        for index in range(len(run.datasets))
-        for budgets in (zip(settings.budgets()) if method in STEERED else [settings.budgets()])
-    ]
-    every(chains)
+    def _train(
+        self, cache: TrainingCache, method: Method, limits: Limits, seed: int, earlier: Sequence[Parameters]
+    ) -> Task[list[Trial]]:
+        """Return the trainings that one row chooses from on one split."""
+        problem, trial = (
+            self._problem(cache, limits),
+            partial(cache.trial, seed=seed, method=method, limits=limits),
+        )
+        if method.search_space(problem):
+            name = row_name(method.name, limits.eps, seed) + (
+                "" if cache.fold is None else f"-fold{cache.fold}"
+            )
 
+            def train(parameters: Parameters) -> Task[Trial]:
+                return trial(Training(method, limits, parameters), in_search=True)
 
-def _score(settings: Comparison, run: Run, writer: ResultsWriter) -> None:
-    for seed in settings.all_seeds():
-        for method in _methods(settings):
-            tried: dict[TrainingCache, list[Weights]] = {
-                run.workshop(i): [] for i in range(len(run.datasets))
-            }
-            for limits in settings.budgets():
-                splits = [_trials(settings, shop, method, limits, seed, tried[shop]) for shop in tried]
-                for trials in splits:
-                    writer.add_trials(method, limits, seed, trials)
-                chosen = [max(trials, key=lambda trial: trial.score.rank) for trials in splits]
-                charged = [trial for trials in splits for trial in trials]
-                run.display.on_row(writer.add_row(method, limits, seed, chosen, charged), limits)
+            return (
+                yield from search(method, problem, seed, train, partial(self.run.optuna.save, name), earlier)
+            )
+        trials, trainings = [], method.trainings(problem)
+        if (
+            method.branches
+            and self.settings.share_budgets
+            and (stem := stem_of(limits, self.run.budgets, cache.plan))
+        ):
+            trials.append((yield from trial(replace(trainings[0], stem=stem))))
+            if stem == limits or trials[0].score.reading.excess <= 0:
+                return trials
+        self.run.scheduler.start(job for each in trainings for job in cache.jobs(each, seed))
+        for training in trainings:
+            trials.append((yield from trial(training)))
+        return trials
 
-
-def _trials(
-    settings: Comparison,
-    workshop: TrainingCache,
-    method: str,
-    limits: Limits,
-    seed: int,
-    tried: list[Weights],
-) -> list[Choice]:
-    """The trainings that one row chooses from. A search adds its weights to `tried`."""
-    counter = workshop.validator.counter(limits)
-    names, given, count = _weights(settings, method) if method in WEIGHTED else ([], None, 1)
-
-    def train(weights: Weights = (), stem: Limits | None = None) -> Choice:
-        name = "unconstrained" if method == "repair" else method
-        named = tuple(zip(names, weights, strict=True))
-        record = workshop.train(Method(name, named, limits if method in STEERED else None, stem), seed)
-        return workshop.choose(record, counter, repaired=method == "repair")
-
-    if method == "lagrangian" and (stem := stem_of(limits, settings.budgets(), workshop.plan)):
-        branch = train(stem=stem)
-        return [branch] if stem == limits or branch.score.reading.excess <= 0 else [branch, train()]
-    if given or not names:
-        return [train(given or ())]
-    trials = search(names, count, counter, train, tried)
-    tried[:] = dict.fromkeys([*tried, *(tuple(trial.record["weights"]) for trial in trials)])
-    return trials
-
-
-def _methods(settings: Comparison) -> list[str]:
-    """With no budget on the rules, the methods that act on them alone have nothing to do."""
-    on_rules = settings.budgets()[0].on_rules
-    methods = [name for name in dict.fromkeys(settings.methods) if on_rules or name not in OF_RULES_ALONE]
-    if not methods:
-        raise InputError(f"{settings.methods[0]} acts on the rules alone; give them a budget with --eps")
-    return list(methods)
-
-
-def _weights(settings: Comparison, method: str) -> tuple[list[str], Weights | None, int]:
-    """What a method's weights are on, their values if the user gave them, and a search's trials."""
-    limits, semantic = settings.budgets()[0], method == "semantic"
-    given: dict[str, float | None] = {}
-    if limits.on_rules and semantic:
-        given["semantic"] = settings.semantic_weight
-    elif limits.on_rules:
-        given |= zip(RULES, settings.penalty_weights or (None, None), strict=True)
-    if limits.shortcut:
-        given[SHORTCUT] = settings.shortcut_weight
-    values = tuple(weight for weight in given.values() if weight is not None)
-    if 0 < len(values) < len(given):
-        raise InputError(f"give {method} both its weights on the rules and --shortcut-weight, or neither")
-    return list(given), values or None, settings.semantic_trials if semantic else settings.penalty_trials
-
-
-def _count(settings: Comparison) -> int:
-    """The most trainings that one seed takes on one split."""
-    methods, budgets = set(_methods(settings)), len(settings.budgets())
-    count = budgets * len(methods & set(STEERED)) + bool(methods & {"unconstrained", "repair"})
-    for method in methods & set(WEIGHTED):
-        _, given, trials = _weights(settings, method)
-        count += 1 if given else trials + (budgets - 1) * (trials - trials // 2)
-    return count
+    def _problem(self, cache: TrainingCache, limits: Limits) -> Problem:
+        return cache.validator.problem(limits, cache.plan.regularizer)

@@ -1,4 +1,4 @@
-"""Everything that is checked, and said, before training starts."""
+"""A study's data is loaded and checked here, before any training, and its weaknesses are put in words."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,100 +6,131 @@ from dataclasses import replace
 import numpy as np
 
 from lagrange_consistency.budget import bounds
-from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.copies import check_leaks
-from lagrange_consistency.data.dataset import Dataset
+from lagrange_consistency.data.dataset import Dataset, Preprocessing
 from lagrange_consistency.data.loading import load_dataset
-from lagrange_consistency.data.phantom import phantom_task
 from lagrange_consistency.data.schema import SPLITS, Cohort
-from lagrange_consistency.data.splits import check_splits, fold_splits
+from lagrange_consistency.data.splits import check_splits, require_rules
 from lagrange_consistency.errors import InputError
-from lagrange_consistency.logic.rules import RULES, Rules
+from lagrange_consistency.logic.analysis import analyse
+from lagrange_consistency.models.traits import size_multiple
+from lagrange_consistency.report.wording import listed
 from lagrange_consistency.settings import SHORTCUT, Limits, Recipe, Study
+from lagrange_consistency.studies.data import StudyData
 from lagrange_consistency.studies.display import Display
-from lagrange_consistency.training.defaults import image_sizes
+from lagrange_consistency.training.defaults import backbone_of, image_sizes
 from lagrange_consistency.training.validation import Validator
 
 
-def load_splits(study: Study, recipe: Recipe, folds: int | None, display: Display) -> list[Dataset]:
-    """The data once for each of its splits: the task's own, or each fold's and then the final model's."""
-    sizes = image_sizes(recipe)
-    with display.bar("Reading the task" if study.data else "Drawing the synthetic phantom"):
-        cohort = read_cohort(study.data or phantom_task(), () if folds else SPLITS)
-    if recipe.architecture == "class-only":
-        rules = Rules.from_names([], {name: {} for name in cohort.rules.classes})
-        cohort = replace(cohort, rules=rules, findings=cohort.findings[:, :0])
-    elif recipe.architecture == "bottleneck" and not cohort.rules.findings:
-        raise InputError("a bottleneck model needs findings, and the task has none")
+def needed_splits(study: Study, folds: int | None) -> tuple[str, ...]:
+    """Return the splits that each of a study's datasets must have."""
+    return SPLITS[:2] if folds or not study.score_test else SPLITS
+
+
+def decode_images(
+    cohort: Cohort, recipe: Recipe, device: str, display: Display, preprocessing: Preprocessing | None = None
+) -> Dataset:
+    """Decode a cohort's images at the size that suits the backbone, or with a given preprocessing."""
+    multiple = size_multiple(backbone_of(recipe, device))
     with display.bar("Decoding images") as progress:
-        dataset = load_dataset(cohort, *sizes, progress=progress)
-    datasets = [dataset.with_split(split) for split in fold_splits(dataset, folds)] if folds else [dataset]
-    for each in datasets:
-        check_leaks(each)
-        for split in SPLITS[: 2 if folds else 3]:
-            if not len(each.cohort.rows(split)):
+        return load_dataset(
+            cohort, *image_sizes(recipe, device), preprocessing, progress=progress, multiple_of=multiple
+        )
+
+
+def budgets_for(study: Study, cohort: Cohort) -> list[Limits]:
+    """Return a study's budgets. A task without rules is refused, unless there are other constraints."""
+    budgets = study.budgets()
+    try:
+        if set(budgets[0].by_rate(cohort.rules)) - {SHORTCUT}:
+            require_rules(cohort)
+    except InputError:
+        if study.eps or not (study.constraints or study.min_sensitivity):
+            raise
+        return [replace(budgets[0], incompatibility=None, insufficiency=None, each_rule=None)]
+    return budgets
+
+
+def check_data(data: StudyData, budgets: Sequence[Limits]) -> None:
+    """Refuse a leak between splits, an empty split, and a budget that no image counts towards."""
+    for dataset, validator in data.splits:
+        check_leaks(dataset)
+        for split in needed_splits(data.study, data.folds):
+            if not len(rows := dataset.cohort.rows(split)):
                 raise InputError(f"the {split} split has no images left")
-            if study.eps_shortcut and not (
-                each.masks is not None and each.masks.marked[each.cohort.rows(split)].any()
-            ):
+            if data.study.eps_shortcut and not validator.facts.marked[rows].any():
                 raise InputError(
                     f"--eps-shortcut needs masks (`ignore_mask`), and the {split} split has none"
                 )
-    return datasets
+        counter = validator.counter(budgets[0])
+        counted = validator.counted(counter, validator.rows)
+        for rate in counter.rates:
+            if rate.overall and not len(counted.get(rate.name, [None])):
+                raise InputError(f"no validation image counts towards {rate.name!r}, so it cannot be held")
 
 
-def notes_on(validators: Sequence[Validator], budgets: Sequence[Limits]) -> list[str]:
-    """What the user should know of the labels and the splits."""
-    cohorts = [validator.cohort for validator in validators]
-    first, validator = cohorts[0], validators[0]
+def absent_classes(data: StudyData) -> dict[str, list[str]]:
+    """Return the classes that any validation split lacks, and those that the scored images lack."""
+    cohorts = [dataset.cohort for dataset, _ in data.splits]
+    names, scored = cohorts[0].rules.classes, scored_rows(data)
+    present = {"val": set.intersection(*(set(each.classes[each.rows("val")]) for each in cohorts))}
+    if len(scored):
+        present["test"] = set(cohorts[0].classes[scored])
+    return {split: [name for i, name in enumerate(names) if i not in own] for split, own in present.items()}
+
+
+def scored_rows(data: StudyData) -> np.ndarray:
+    """Return the rows of the test split, or of all folds' test splits, in the order of the splits."""
+    return np.concatenate([dataset.cohort.rows("test") for dataset, _ in data.splits])
+
+
+def notes_on(data: StudyData, budgets: Sequence[Limits]) -> list[str]:
+    """Return what the user should know of the labels, the rules and the splits."""
+    cohorts = [dataset.cohort for dataset, _ in data.splits]
+    first = cohorts[0]
     notes = [note for cohort in cohorts for note in check_splits(cohort)]
-    if len(cohorts) > 1:
+    if data.folds:
         notes = [note if note in first.notes else f"In a fold: {note}" for note in notes]
         if first.declared_split:
             notes.append("Folds are drawn from train and val. Any test split is left for `evaluate`.")
     if first.rules.findings:
-        notes.append(_label_breaks(first))
-    tested = np.concatenate([cohort.rows("test") for cohort in cohorts])
-    limited = {(eps, name == SHORTCUT) for limits in budgets for name, eps in limits.by_rate().items()}
-    for eps, marked_only in sorted(limited):
-        notes += _too_small(validator, tested, eps, marked_only)
+        notes += [*analyse(first.rules), _label_breaks(first)]
+    validator = data.splits[0].validator
+    for limits in budgets:
+        notes += _too_small(validator, limits, "validation", validator.rows)
+        if data.study.score_test:
+            notes += _too_small(validator, limits, "test", scored_rows(data))
     return list(dict.fromkeys(notes))
 
 
-def _too_small(validator: Validator, tested: np.ndarray, eps: float, marked_only: bool) -> Iterator[str]:
-    groups, validation, kind = (
-        validator.cohort.groups,
-        validator.rows,
-        "marked images" if marked_only else "images",
-    )
-    if marked_only and validator.marked is not None:
-        validation, tested = validation[validator.marked[validation]], tested[validator.marked[tested]]
-    for split, rows in (("validation", validation), ("test", tested)):
-        if needed := _needed(groups[rows], eps, validator.confidence):
-            effect = f"Training aims at {eps / 2:g}" if split == "validation" else "It cannot be certified"
+def _too_small(validator: Validator, limits: Limits, split: str, rows: np.ndarray) -> Iterator[str]:
+    counter, groups = validator.counter(limits), validator.cohort.groups
+    counted, small = validator.counted(counter, rows), {}  # type: ignore[var-annotated]
+    for rate in counter.rates:
+        own = counted.get(rate.name)
+        if own is None or bounds.smallest_eps(groups[own], validator.confidence) <= rate.eps:
+            continue
+        needed = bounds.images_needed(rate.eps, validator.confidence, bounds.crowding(groups[own]))
+        kind = "images" if len(counted.get(rate.rule, rows)) == len(rows) else f"images for {rate.rule}"
+        if rate.overall:
+            target = (counter.targets or {}).get(rate.name, rate.eps)
+            effect = f"Training aims at {target:.3g}" if split == "validation" else "It cannot be certified"
             yield (
-                f"The {split} split is too small to show eps {eps:g}: it has {len(rows):,} {kind} "
+                f"The {split} split is too small to show eps {rate.eps:g}: it has {len(own):,} {kind} "
                 f"and needs {needed:,}. {effect}."
             )
-    for (column, values), index in zip(validator.columns.items(), validator.subgroups[tested].T, strict=True):
-        members = {value: tested[index == position] for position, value in enumerate(values)}
-        needs = {value: _needed(groups[rows], eps, validator.confidence) for value, rows in members.items()}
-        if small := [f"{value} ({len(members[value])} of {need})" for value, need in needs.items() if need]:
-            yield f"Too few test {kind} to certify eps {eps:g} for {column}: {', '.join(small)}."
-
-
-def _needed(groups: np.ndarray, eps: float, confidence: float) -> int:
-    """How many such images would certify `eps`, or 0 if these can."""
-    enough = bounds.smallest_eps(groups, confidence) <= eps
-    return 0 if enough else bounds.images_needed(eps, confidence, bounds.crowding(groups))
+        elif split == "test":
+            cases = small.setdefault((kind, rate.eps, rate.column), {})
+            cases[f"{rate.subgroup} ({len(own)} of {needed})"] = None
+    for (kind, eps, column), cases in small.items():
+        yield f"Too few test {kind} to certify eps {eps:g} for {column}: {', '.join(cases)}."
 
 
 def _label_breaks(cohort: Cohort) -> str:
     rows = np.flatnonzero(np.isin(cohort.split, SPLITS[:2]) & (cohort.classes >= 0))
     counts = cohort.rules.broken_by(cohort.classes[rows], cohort.findings[rows]).sum(axis=0)
-    shares = " and ".join(
-        f"{name} on {n:,} ({n / len(rows):.1%})" for name, n in zip(RULES, counts, strict=True)
-    )
+    pairs = zip(cohort.rules.names, counts, strict=True)
+    shares = listed((f"{name} on {n:,} ({n / len(rows):.1%})" for name, n in pairs), most=12)
     return (
         f"Of {len(rows):,} training and validation images with a class, the labels themselves show {shares}."
     )

@@ -1,134 +1,245 @@
-"""From chosen checkpoints to the rows and files of a results folder."""
+"""The results writer turns chosen checkpoints into a row: its model, its predictions and its figures."""
 
-from collections import defaultdict
+import io
 from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
+from torch import Tensor
 
 from lagrange_consistency import storage
-from lagrange_consistency.results.reader import KEY
+from lagrange_consistency.logic.repair import decide
+from lagrange_consistency.methods.method import Method
+from lagrange_consistency.models.calibration import Calibration
+from lagrange_consistency.models.patients import PatientHashes
+from lagrange_consistency.models.saved import Model
+from lagrange_consistency.results.format import KEY, TABLES, TRUTH, TUNED, attributions_file, row_name
+from lagrange_consistency.results.frontier import ACCURACIES, undominated
+from lagrange_consistency.results.rows import Lines, Row
 from lagrange_consistency.settings import Limits
 from lagrange_consistency.spreadsheets import write_csv
-from lagrange_consistency.studies.scoring import score
-from lagrange_consistency.training.attributions import attributions
-from lagrange_consistency.training.cache import Choice
-from lagrange_consistency.training.validation import Validator
+from lagrange_consistency.studies.data import StudyData
+from lagrange_consistency.studies.jobs.calls import TestCall, Tested
+from lagrange_consistency.studies.jobs.scheduling import Job, Task
+from lagrange_consistency.studies.preparation import scored_rows
+from lagrange_consistency.studies.scoring import Score, describe_rates, score
+from lagrange_consistency.studies.trainings import Trial
+from lagrange_consistency.studies.verdict import verdict, was_once_learnt
 
-FIRST_COLUMNS = [
-    *KEY,
-    *("incompatibility", "insufficiency", "incompatibility_upper", "insufficiency_upper", "met"),
-    *("balanced_accuracy", "auc", "finding_balanced_accuracy", "trainings", "seconds"),
-    *("run_id", "predictions", "model"),
-]
+Logits = tuple[Tensor, Tensor]
+Point = tuple[Trial, int]  # a training, and one checkpoint of it
 
 
-class ResultsWriter:
-    """The only place where test images are looked at: each row is scored once its choices are made."""
+def write_row(
+    folder: Path,
+    method: Method,
+    info: dict[str, Any],
+    limits: Limits,
+    seed: int,
+    trials: Sequence[Sequence[Trial]],
+    chosen: Sequence[Trial],
+) -> Task[Row]:
+    """Score a row whose choices are all made, and write its files.
 
-    def __init__(self, folder: Path, validators: Sequence[Validator]) -> None:
-        self.folder, self.validator = folder, validators[-1]
-        tested = np.concatenate([validator.cohort.rows("test") for validator in validators])
-        self.order, self.tested = np.argsort(tested), np.sort(tested)
-        self.tables: dict[str, list[dict[str, Any]]] = defaultdict(list)
-
-    def add_trials(self, method: str, limits: Limits, seed: int, trials: Sequence[Choice]) -> None:
-        for number, trial in enumerate(trials, 1):
-            self.tables["trials"].append(
-                {"method": method, "eps": limits.eps, "seed": seed, "fold": trial.record["fold"]}
-                | {"trial": number, **_on_validation(trial), "seconds": trial.record["seconds"]}
-                | {name: trial.record["plan"][name] for name in _TUNED}
-            )
-
-    def add_row(
-        self, method: str, limits: Limits, seed: int, choices: Sequence[Choice], charged: Sequence[Choice]
-    ) -> dict[str, Any]:
-        """Score `choices`, one for each split of the data, and save the last one's model."""
-        key: dict[str, Any] = {"method": method, "eps": limits.eps, "seed": seed}
-        name, repaired = f"{method}-eps{limits.eps}-seed{seed}", method == "repair"
-        parts = []
-        for choice in choices:
-            model, dataset = choice.workshop.model(choice, repaired), choice.workshop.dataset
-            if len(rows := dataset.cohort.rows("test")):
-                parts.append(model.logits(dataset.images, rows, dataset.masks))
-                if len(parts) == 1 and dataset.masks is not None and dataset.masks.marked[rows].any():
-                    maps = attributions(model, dataset, rows[dataset.masks.marked[rows]])
-                    self._save_arrays(f"attributions/{name}.npz", maps)
-        classes, findings = (torch.cat(part)[self.order] for part in zip(*parts, strict=True))
-        scored = score(
-            self.validator, self.validator.counter(limits), self.tested, (classes, findings), repaired
-        )
-
-        final = choices[-1]
-        row: dict[str, Any] = key | scored.summary | _on_validation(final)
-        row |= {
-            "within_target": all(choice.score.reading.excess <= 0 for choice in choices),
+    Args:
+        folder: The results folder.
+        method: The row's method, of which `info` is stored.
+        trials: For each split of the data, the trainings that the row is charged for.
+        chosen: For each split, the one that was chosen. The last one's model is saved.
+    """
+    key: dict[str, Any] = dict(zip(KEY, (method.name, limits.eps, seed), strict=True))
+    name, final, charged = row_name(*key.values()), chosen[-1], [trial for each in trials for trial in each]
+    data, counter = final.cache.data, final.cache.validator.counter(limits)
+    line: dict[str, Any] = (
+        key
+        | _on_validation(final)
+        | {
+            "within_target": all(trial.score.reading.excess <= 0 for trial in chosen),
             "trainings": len(charged),
             "seconds": round(sum(trial.record["seconds"] for trial in charged), 2),
             "run_id": "",
-            "predictions": f"predictions/{name}.csv",
+            "predictions": f"predictions/{name}.csv" if data.study.score_test else "",
             "model": f"models/{name}.safetensors",
+            "code": "+".join(sorted({trial.record["code"] for trial in charged})),
         }
-        aimed = final.record["eps"] is not None or len(charged) > len(choices)
-        row["verdict"] = _verdict(row, aimed, method == "lagrangian" and not any(final.multipliers.values()))
-        model.bounds = scored.budgets
-        model.save(self.folder / row["model"])
-        write_csv(self.folder / row["predictions"], scored.predictions)
+    )
+    tables: dict[str, Lines] = {table: [] for table in TABLES}
+    tables |= {"trials": [each for own in trials for each in trial_lines(key, own)], "results": [line]}
+    files, budgets = [line["model"]], describe_rates(counter)
 
-        self.tables["results"].append(row)
-        self.tables["findings"] += [key | each for each in scored.findings]
-        for budget, rate, target in zip(scored.budgets, *final.score.reading, strict=True):
-            steering = {"validation_rate": rate, "target": target}
-            self.tables["budgets"].append(
-                key | budget | steering | {"multiplier": final.multipliers.get(budget["name"])}
-            )
-        return row
+    if data.study.score_test:
+        points = [] if data.folds or not final.cache.spec.rules.findings else _frontier_points(trials[0])
+        wanted = [[(trial, trial.checkpoint), *points] for trial in (chosen[:-1] or chosen)]
+        tested: dict[int, Tested] = {}
+        yield [_test_job(name, own, tested) for own in wanted]
+        logits = [_by_point(own, tested[own[0][0].cache.split]) for own in wanted]
+        models = [_model(trial, method) for trial in chosen]
+        scored, changed = _score(data, limits, models, [each[0] for each in logits])
+        line |= scored.summary | {"changed": changed}
+        aimed = final.record["eps"] is not None or final.in_search
+        steered = any(name.startswith("target/") for name in final.record["history"][-1])
+        learnt = was_once_learnt(final.record["history"], final.cache.spec.rules)
+        line["verdict"] = verdict(line, aimed, steered and not any(final.multipliers.values()), learnt)
+        budgets = [each | {"pooled": bool(data.folds)} for each in scored.budgets]
+        model, model.bounds = models[-1], budgets
+        tables["findings"] = [key | each for each in scored.findings]
+        tables["frontier"] = [
+            key | _frontier_line(point, _score(data, limits, models, [own])[0].summary)
+            for point, own in zip(points, logits[0][1:], strict=True)
+        ] or [key | _frontier_line((final, final.checkpoint), line)]
+        write_csv(folder / line["predictions"], scored.predictions)
+        files.append(line["predictions"])
+        if maps := tested[0].attributions:
+            files.append(attributions_file(line["predictions"]))
+            _save_arrays(folder / files[-1], maps)
+    else:
+        model = _model(final, method)
+        model.bounds = budgets
+    model.save(folder / line["model"])
 
-    def close(self) -> None:
-        """Write the tables. results.csv comes last, so a folder that has it is finished."""
-        cohort, rows = self.validator.cohort, self.tested
-        truth = {name: getattr(cohort, name)[rows] for name in ("groups", "classes", "findings")}
-        truth["paths"] = np.array([str(cohort.paths[row]) for row in rows])
-        truth["marked"] = (
-            np.zeros(len(rows), bool) if self.validator.marked is None else self.validator.marked[rows]
-        )
-        self._save_arrays("truth.npz", truth)
-        for name in ("trials", "findings", "budgets", "results"):
-            table = pd.DataFrame(self.tables[name])
-            first = FIRST_COLUMNS if name == "results" else KEY
-            columns = list(dict.fromkeys([*first, *table.columns]))
-            write_csv(self.folder / f"{name}.csv", table.reindex(columns=columns))
-
-    def _save_arrays(self, name: str, arrays: dict[str, Any]) -> None:
-        with storage.atomic(self.folder / name) as scratch:
-            np.savez_compressed(scratch, **arrays)
+    for budget, rate, target in zip(budgets, *final.score.reading, strict=True):
+        steering = {
+            "validation_rate": rate,
+            "target": target,
+            "multiplier": final.multipliers.get(budget["name"]),
+        }
+        tables["budgets"].append(key | budget | steering)
+    row = Row(tables, info, asdict(limits), {file: (folder / file).stat().st_size for file in files})
+    row.save(folder)
+    return row
 
 
-_TUNED = ("backbone", "learning_rate", "weight_decay", "batch_size", "regularizer")
+def trial_lines(key: dict[str, Any], trials: Sequence[Trial]) -> Lines:
+    """Return the lines of trials.csv for one row's trainings on one split."""
+    return [
+        key
+        | {"fold": trial.record["fold"], "trial": number, **_on_validation(trial)}
+        | {"seconds": trial.record["seconds"], **{name: trial.record["plan"][name] for name in TUNED}}
+        for number, trial in enumerate(trials, 1)
+    ]
 
 
-def _on_validation(choice: Choice) -> dict[str, Any]:
-    reading = choice.score.reading
-    with np.errstate(divide="ignore", invalid="ignore"):
-        used = np.nanmax(reading.rates / reading.targets, initial=0)
+def write_truth(folder: Path, data: StudyData) -> None:
+    """Write the labels of the scored images, in the order of every predictions file."""
+    (dataset, validator), rows = data.splits[0], np.sort(scored_rows(data))
+    truth = {name: getattr(dataset.cohort, name)[rows] for name in ("groups", "classes", "findings")}
+    truth["paths"] = np.array([str(dataset.cohort.paths[row]) for row in rows])
+    truth["marked"] = validator.facts.marked[rows]
+    if dataset.boxes is not None:
+        truth["boxes"] = dataset.boxes[rows]
+    _save_arrays(folder / TRUTH, truth)
+
+
+def _frontier_points(trials: Sequence[Trial]) -> list[Point]:
+    """Return the checkpoints that no other beats on validation in both inconsistency and accuracy."""
+    points = [(trial, checkpoint) for trial in trials for checkpoint in range(len(trial.scores))]
+    scores = [trial.scores[checkpoint] for trial, checkpoint in points]
+    rates, accuracies = np.array([(each.inconsistency, each.accuracy) for each in scores]).T
+    return [points[index] for index in undominated(rates, accuracies)]
+
+
+def _frontier_line(point: Point, on_test: dict[str, Any]) -> dict[str, Any]:
+    trial, checkpoint = point
+    own = trial.scores[checkpoint]
+    chosen_by = {"validation_inconsistency": own.inconsistency, "validation_accuracy": own.accuracy}
+    figures = {name: on_test[name] for name in ["inconsistency", *ACCURACIES]}
+    return {"training": trial.name, "checkpoint": checkpoint} | chosen_by | figures
+
+
+def _by_training(points: Sequence[Point]) -> dict[str, list[int]]:
+    checkpoints: dict[str, list[int]] = {}
+    for trial, checkpoint in points:
+        checkpoints.setdefault(trial.name, []).append(checkpoint)
+    return checkpoints
+
+
+def _test_job(name: str, points: Sequence[Point], tested: dict[int, Tested]) -> Job:
+    trial = points[0][0]
+    cache = trial.cache
+
+    def prepare() -> TestCall:
+        trainings = [(cache.content(each), wanted) for each, wanted in _by_training(points).items()]
+        return TestCall(cache.data, cache.split, cache.plan, trainings, with_attributions=cache.split == 0)
+
+    keep = partial(tested.__setitem__, cache.split)
+    return Job(f"test-{name}-{cache.split}", f"scoring {name}", prepare, keep, None, trial.in_search, True)
+
+
+def _by_point(points: Sequence[Point], tested: Tested) -> list[Logits]:
+    found = {
+        (name, checkpoint): (torch.from_numpy(classes), torch.from_numpy(findings))
+        for (name, wanted), own in zip(_by_training(points).items(), tested.logits, strict=True)
+        for checkpoint, (classes, findings) in zip(wanted, own, strict=True)
+    }
+    return [found[trial.name, checkpoint] for trial, checkpoint in points]
+
+
+def _model(trial: Trial, method: Method) -> Model:
+    """Build a trial's model, with probabilities that are calibrated on the validation labels."""
+    cache, cohort = trial.cache, trial.cache.dataset.cohort
+    finished = cache.finished(trial.name)
+    on_validation = cache.validator.outputs(
+        cache.validation_logits(finished, trial.checkpoint), cache.validator.rows
+    )
+    labels = ((cohort.classes[rows], cohort.findings[rows]) for rows in map(cohort.rows, ("val", "train")))
+    seen = np.flatnonzero(np.isin(cohort.split, ("train", "val")))
+    ids = cohort.group_ids
+    return Model(
+        finished.restore(cache.spec, trial.checkpoint),
+        cohort.rules,
+        cache.dataset.preprocessing,
+        cache.description["backbone"],
+        repaired=method.repairs,
+        confidence=cache.validator.confidence,
+        seen=cache.dataset.hashes[seen],
+        calibration=Calibration.fit(cohort.rules, on_validation[:2], next(labels), next(labels)),
+        method=method if method.has_own_decoding else None,
+        seen_patients=None if ids is None else PatientHashes.of([ids[row] for row in seen.tolist()]),
+        code=trial.record["code"],
+    )
+
+
+def _score(
+    data: StudyData, limits: Limits, models: Sequence[Model], logits: Sequence[Logits]
+) -> tuple[Score, float]:
+    """Score the pooled test logits of all splits. Also return the share of answers that decoding changed."""
+    validator, rows = data.splits[-1].validator, scored_rows(data)
+    order, rules = np.argsort(rows), validator.cohort.rules
+
+    def pooled(parts: Sequence[Sequence[Any]]) -> Any:
+        return tuple(torch.cat(list(map(torch.as_tensor, each)))[order] for each in zip(*parts, strict=True))
+
+    def own_view(parts: Logits) -> Logits:
+        return (parts[0][:, 0], parts[1][:, 0]) if validator.has_masks else parts
+
+    pairs = list(zip(models, logits, strict=False))  # with folds, the last model has no test images
+    decoded = pooled([model.decode(*each) for model, each in pairs])
+    classes, findings = pooled([model.probabilities(*own_view(each)) for model, each in pairs])
+    scored = score(
+        validator, validator.counter(limits), rows[order], decoded, (classes.numpy(), findings.numpy())
+    )
+    before, after = (decide(*own_view(each), rules) for each in (pooled(logits), decoded))
+    changed = (before[0] != after[0]) | (before[1] != after[1]).any(dim=1)
+    return scored, changed.double().mean().item()
+
+
+def _on_validation(trial: Trial) -> dict[str, Any]:
+    reading = trial.score.reading
+    weights = [f"{each:g}" if isinstance(each, float) else str(each) for each in trial.record["weights"]]
     return {
-        "training": choice.record["training"],
-        "weights": " ".join(f"{weight:g}" for weight in choice.record["weights"]),
-        "validation_accuracy": choice.score.accuracy,
+        "training": trial.name,
+        "weights": " ".join(weights),
+        "validation_accuracy": trial.score.accuracy,
         "within_target": reading.excess <= 0,
-        "target_used": float(used),
+        "target_used": float(np.nanmax(reading.rates / reading.targets, initial=0)),
     }
 
 
-def _verdict(row: dict[str, Any], aimed: bool, slack: bool) -> str:
-    """`aimed`: the method steered or searched for the target. `slack`: its multipliers ended at zero."""
-    if not row["met"]:
-        return "out of reach" if aimed and not row["within_target"] else "missed"
-    if row["collapsed"]:
-        return "met by collapse"
-    if aimed and not row["within_target"]:
-        return "met, but over target"
-    return "slack" if slack else "met"
+def _save_arrays(file: Path, arrays: dict[str, Any]) -> None:
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, **arrays)
+    storage.write_bytes(file, buffer.getvalue())

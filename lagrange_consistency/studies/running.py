@@ -1,192 +1,198 @@
-"""What surrounds any study: its folder, its messages, its report and its MLflow runs."""
+"""A run is one call of a study: it checks the input, holds the folder, runs the jobs, reports and logs."""
 
-import json
 import re
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
-from dataclasses import asdict
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lagrange_consistency import __version__, collector, storage
-from lagrange_consistency.data.dataset import Dataset
-from lagrange_consistency.data.schema import SPLITS
-from lagrange_consistency.models.backbones import build_backbone
-from lagrange_consistency.results.reader import FORMAT, Results
-from lagrange_consistency.settings import Recipe, Study
-from lagrange_consistency.studies.display import Display
-from lagrange_consistency.studies.folder import claim
-from lagrange_consistency.studies.preparation import load_splits, notes_on
-from lagrange_consistency.studies.results_writer import ResultsWriter
-from lagrange_consistency.studies.tracking import Tracker
-from lagrange_consistency.studies.tracking.folder import share_token
-from lagrange_consistency.studies.workers.board import until_done
-from lagrange_consistency.studies.workers.crew import Crew
-from lagrange_consistency.training import broadcast, ranks
-from lagrange_consistency.training.cache import TrainingCache
-from lagrange_consistency.training.defaults import make_plan
-from lagrange_consistency.training.exchange import Exchange
-from lagrange_consistency.training.validation import Validator
+from rich.console import Console
 
-Train = Callable[[], object]  # runs a study's trainings, and can be called again after `Busy`
-Score = Callable[
-    [ResultsWriter], None
-]  # the same calls in their own order, with the rows added to the writer
+from lagrange_consistency import collector, storage
+from lagrange_consistency.data.dataset import Dataset, Preprocessing
+from lagrange_consistency.errors import InputError
+from lagrange_consistency.methods.method import Method
+from lagrange_consistency.results.folder import locked
+from lagrange_consistency.results.format import MANIFEST
+from lagrange_consistency.results.reader import Results, read_manifest
+from lagrange_consistency.settings import Recipe, Study, Tuning
+from lagrange_consistency.studies import manifest as manifests
+from lagrange_consistency.studies import preparation
+from lagrange_consistency.studies.data import StudyData, read_task
+from lagrange_consistency.studies.display import Display
+from lagrange_consistency.studies.jobs.choice import choose_workers
+from lagrange_consistency.studies.jobs.cluster import DaskWorkers
+from lagrange_consistency.studies.jobs.scheduling import Scheduler, Task
+from lagrange_consistency.studies.optuna_store import OptunaStore
+from lagrange_consistency.studies.process import process_restored
+from lagrange_consistency.studies.study_folder import StudyFolder
+from lagrange_consistency.studies.tracking import Tracker
+from lagrange_consistency.studies.trainings import TrainingCache
+from lagrange_consistency.training import broadcast, ranks
+from lagrange_consistency.training.defaults import Plan, make_plan
+from lagrange_consistency.training.device import choose_device
+
+
+@contextmanager
+def started(study: Study, console: Console | None, folds: int | None = None) -> Iterator["Run"]:
+    """Yield the run of a study, and afterwards stop its workers and leave the process as it was."""
+    with process_restored(), Display(console) as display, ExitStack() as stack:
+        if ranks.count() > 1 and (study.scheduler or (study.jobs or 1) > 1):
+            raise InputError("under torchrun all ranks share each training; leave out --jobs and --scheduler")
+        cluster = stack.enter_context(closing(DaskWorkers(study.scheduler))) if study.scheduler else None
+        with collector.paused():
+            run = Run(study, display, folds, cluster)
+        yield run
 
 
 class Run:
-    """A study whose input has passed every check."""
+    """A run is a study whose input has passed every check. Nothing is written until `carry_out`."""
 
-    @collector.paused()
-    def __init__(self, study: Study, display: Display, folds: int | None = None) -> None:
-        self.study, self.display = study, display
-        self.datasets = load_splits(study, study.recipe, folds, display)
-        self.by_backbone: dict[str, Dataset] = {}  # where a study has several, which may differ in size
-        self.validators = [
-            Validator(each, study.confidence, study.by_class, study.by_column) for each in self.datasets
-        ]
-        self.plan = make_plan(study.recipe, self.datasets[-1])
-        self.check_backbone(study.recipe, self.datasets[-1])
-        self.whole = self.manifest = self._describe()
-        name = re.sub(r"[^\w.-]+", "-", self.manifest["task"]).strip(".-")[:60]
-        self.name = f"{name}-{self.manifest['identity'][:8]}"
-        self.root = self.folder = study.out or Path("results") / self.name
+    scheduler: Scheduler
+    folder: StudyFolder
+
+    def __init__(
+        self, study: Study, display: Display, folds: int | None, cluster: DaskWorkers | None
+    ) -> None:
+        self.study, self.display, self.folds, self.cluster = study, display, folds, cluster
+        name = study.recipe.device
+        self.device = cluster.choose_device(name) if cluster else str(choose_device(name))
+        self.old = read_manifest(study.out) if study.out and (study.out / MANIFEST).exists() else None
+        recipe = study.recipe
+        if self.old and study.out:
+            manifests.check_settings(self.old, study, study.out)
+            recipe = manifests.stored_recipe(self.old, recipe)
+        with display.bar("Reading the task" if study.data else "Drawing the synthetic phantom"):
+            required = () if folds else preparation.needed_splits(study, folds)
+            self.cohort = read_task(study.data, recipe.architecture, required)
+        self.budgets = preparation.budgets_for(study, self.cohort)
+        self.data, self.plan = self.load(recipe, self.old)
+
+        problem = self.data.splits[0].validator.problem(self.budgets[0], recipe.regularizer)
+        asked = study.all_methods()
+        self.methods = [method for method in asked if method.applies_to(problem)]
+        if not self.methods:
+            raise InputError(f"{asked[0].name} acts on the rules alone; give them a budget with --eps")
+        self._digests: dict[int, tuple[Method, str]] = {}
+        infos = {
+            method.name: manifests.method_info(method, self.digest_of(method)) for method in self.methods
+        }
+        self.manifest = manifests.describe(study, self.data, self.plan, self.budgets, infos)
+        task = re.sub(r"[^\w.-]+", "-", self.manifest["task"]).strip(".-")[:60]
+        self.name = f"{task}-{(self.old or self.manifest)['identity'][:8]}"
+        self.root = study.out or Path("results") / self.name
+        if self.old:
+            manifests.check_same_study(self.old, self.manifest, self.root)
+        self.optuna = OptunaStore(self.root, study.storage, self.name)
         self.tracker: Tracker | None = None
-        self._exchange, self._trainings = Exchange(), self.root / "trainings"
-        self._workshops: dict[tuple[int, Recipe | None], TrainingCache] = {}
-        self._finished: set[Path] = set()
+        self._scratch: Path | None = None
+        self._started: set[str] = set()
+        self._heard: set[str] = set()
 
-    def check_backbone(self, recipe: Recipe, dataset: Dataset) -> None:
-        plan = self.plan if recipe == self.study.recipe else make_plan(recipe, dataset)
-        shape = dataset.preprocessing
-        build_backbone(plan.backbone, shape.size, shape.channels, plan.pretrained, plan.backbone_weights)
+    def load(self, recipe: Recipe, old: manifests.Manifest | None = None) -> tuple[StudyData, Plan]:
+        """Decode the images for a recipe and check them, with any stored study's preprocessing."""
+        dataset = preparation.decode_images(self.cohort, recipe, self.device, self.display)
+        data = StudyData.of(self.study, self.folds, dataset)
+        stored = old and Preprocessing(**old["preprocessing"])
+        if old and stored and stored != dataset.preprocessing and old["fingerprint"] == data.fingerprint:
+            dataset = preparation.decode_images(self.cohort, recipe, self.device, self.display, stored)
+            data = StudyData.of(self.study, self.folds, dataset)
+        preparation.check_data(data, self.budgets)
+        plan = self.plan_for(recipe, data.splits[-1].dataset)
+        plan.network(dataset).build(plan.pretrained, plan.backbone_weights)  # downloads or refuses it now
+        return data, plan
 
-    def narrow(self, part: str) -> None:
-        """Put the results in a subfolder. Other parts of the study reuse its trainings."""
-        self.folder, identity = self.root / part, storage.digest(self.whole["identity"], part)
-        self.manifest = self.whole | {"trainings": "../trainings", "identity": identity}
+    def plan_for(self, recipe: Recipe, dataset: Dataset) -> Plan:
+        if self.old:
+            augmentation = manifests.stored_augmentation(self.old, dataset.cohort.augmentation)
+            dataset = replace(dataset, cohort=replace(dataset.cohort, augmentation=augmentation))
+        weights = recipe.backbone_weights and recipe.backbone_weights.absolute()
+        return make_plan(replace(recipe, backbone_weights=weights), dataset, self.device)
 
-    def workshop(self, index: int = 0, recipe: Recipe | None = None) -> TrainingCache:
-        """Of one split of the data, with the study's own recipe unless another is given."""
-        if (index, recipe) not in self._workshops:
-            dataset, validator = self._data(index, recipe.backbone if recipe else None)
-            plan = make_plan(recipe, dataset) if recipe else self.plan
-            fold = index if len(self.datasets) > 1 else None
-            made = TrainingCache(self._trainings, dataset, validator, plan, self, self._exchange, fold)
-            self._workshops[index, recipe] = made
-        return self._workshops[index, recipe]
+    def cache(self, data: StudyData, split: int, plan: Plan) -> TrainingCache:
+        return TrainingCache(self.root / "trainings", data, split, plan, self)
 
-    def on_step(self, description: str, step: int, steps: int) -> None:
-        self.display.on_step(description, step, steps)
+    def carry_out(
+        self, count: Callable[[], tuple[int, int]], tasks: Callable[[], Iterable[Task[None]]]
+    ) -> Results:
+        """Run the tasks that the folder still needs. Then write its tables and its report, and log it.
 
-    def on_finish(self, record: Path, description: str) -> None:
-        if record in self._finished:
-            return
-        self._finished.add(record)
-        if not (kept := self.root / "trainings" / record.name).exists():
-            storage.write_bytes(kept, record.read_bytes())
-        self.display.on_finish(description)
-        if self.tracker:
-            self.tracker.notify()
-
-    def carry_out(self, trainings: int, train: Train, score: Score) -> Results:
-        """Do the work, unless the folder shows that it is done. Then report and log the results."""
-        results, identity = Results(self.folder, self.manifest), self.manifest["identity"]
+        Args:
+            count: Returns the trainings to expect, and how many of them could run at once.
+            tasks: Returns the tasks. Both are called once `folder` is open.
+        """
+        path, manifest = self.root, self.manifest
+        if isinstance(self.study, Tuning):  # each number of trials has its results, and all share trainings
+            part = f"trials-{self.study.trials}"
+            own = {"trainings": "../trainings", "identity": storage.digest(manifest["identity"], part)}
+            path, manifest = path / part, manifest | own
         if ranks.own():
-            broadcast.follow(identity, lambda order: self._data(order.fold or 0, order.plan.backbone))
-            return results
-        with broadcast.leading(identity), ExitStack() as stack:
-            for line in [self._headline(), *self.manifest["notes"]]:
+            broadcast.follow(self.data.key)
+            return Results(path, manifest)
+        with broadcast.leading(self.data.key), ExitStack() as stack:
+            self.optuna.check()
+            stack.enter_context(closing(self.optuna))
+            for each in dict.fromkeys([self.root, path]):
+                stack.enter_context(locked(each))
+            if not (self.root / MANIFEST).exists():
+                storage.write_json(self.root / MANIFEST, self.manifest)
+            elif not self.old:  # it is the default folder, or another run has just written it
+                manifests.check_same_study(read_manifest(self.root), self.manifest, self.root)
+            self.folder = StudyFolder(path, manifest, self.display.say)
+            for line in [self._headline(path), *manifest["notes"]]:
                 self.display.say(line)
-            url = self.study.storage
-            crew = self._join(url, stack) if url and not results.finished else None
-            if not crew:
-                stack.enter_context(self._claim())
-            turn = partial(crew.turns.turn, "log") if crew else nullcontext
-            self.tracker = stack.enter_context(
-                Tracker(results, self.study.log_images, self.display.say, turn)
-            )
-            self.display.expect(trainings)
-            if crew:
-                until_done(train)
-            with self._claim() if crew else nullcontext():
-                self._conclude(results, score)
-        return Results(self.folder)
+            if self.study.mlflow:
+                self.tracker = stack.enter_context(
+                    Tracker(Results(path), self.study.log_images, self.display.say)
+                )
+            self._train(*count(), tasks)
+            self.display.stop()
+            return self.folder.conclude(self.data, self.display.console)
 
-    def _join(self, url: str, stack: ExitStack) -> Crew:
-        """A worker trains in a folder of its own, and holds the results folder only for moments."""
-        self._exchange = crew = Crew(url, self.study.worker_timeout, self.name)
-        with self._claim():
-            share_token(self.folder, crew.run_id, self.manifest["identity"])
-        self._trainings = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trainings-")))
-        self.display.say(f"Sharing the trainings through the Optuna study {crew.name}")
-        return crew
+    def digest_of(self, method: Method) -> str:
+        """Return a method's digest as it was when first asked for, whatever its calls have changed since."""
+        if id(method) not in self._digests:
+            self._digests[id(method)] = method, method.digest()
+        return self._digests[id(method)][1]
 
-    def _claim(self) -> ExitStack:
+    def on_start(self, name: str, description: str, steps: int) -> Path | None:
+        self._started.add(name)
+        if self._scratch is None:
+            return None
+        self.display.follow(name, description, steps, self._scratch / name)
+        return self._scratch / name
+
+    def on_end(self, name: str, description: str | None, notes: list[str]) -> None:
+        self.display.unfollow(name)
+        for note in notes:
+            if note not in self._heard:
+                self.display.say(note)
+        if description and name not in self._heard:
+            self.display.on_training(description, is_new=name in self._started)
+            if self.tracker:
+                self.tracker.notify()
+        self._heard |= {name, *notes}
+
+    def _train(self, trainings: int, at_once: int, tasks: Callable[[], Iterable[Task[None]]]) -> None:
+        self.display.expect(trainings)
         with ExitStack() as stack:
-            for folder, manifest in ({self.root: self.whole} | {self.folder: self.manifest}).items():
-                stack.enter_context(claim(folder, manifest, shared=bool(self.study.storage)))
-            return stack.pop_all()
+            workers: Any = self.cluster
+            if not workers:
+                self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="progress-")))
+                workers = stack.enter_context(choose_workers(self.data, self.plan, trainings, at_once))
+            self.scheduler = Scheduler(workers)
+            self.scheduler.run(tasks())
 
-    def _conclude(self, results: Results, score: Score) -> None:
-        if results.finished:
-            self.display.say(f"{self.folder} already holds these results.")
-        else:
-            writer = ResultsWriter(self.folder, self.validators)
-            score(writer)
-            writer.close()
-        self.display.stop()
-        _report(results, self.display)
-
-    def _data(self, index: int, backbone: str | None) -> tuple[Dataset, Validator]:
-        return self.by_backbone.get(backbone or "", self.datasets[index]), self.validators[index]
-
-    def _headline(self) -> str:
+    def _headline(self, folder: Path) -> str:
         about, plan = self.manifest, self.plan
         amounts = plan.augmentation
         flips = " and ".join(way for way in ("horizontal", "vertical") if getattr(amounts, f"{way}_flip"))
         sizes = ", ".join(f"{count:,} {split}" for split, count in about["images"].items())
         devices = plan.device + (f" in {plan.ranks} ranks" if plan.ranks > 1 else "")
         return (
-            f"{about['task']} ({sizes}): backbone {plan.backbone} at {about['preprocessing']['size']} px, "
+            f"{about['task']} ({sizes}): backbone {about['plan']['backbone']} at {plan.image_size} px, "
             f"{plan.steps:,} steps of {plan.batch_size} on {devices}, with {flips or 'no'} flips and "
-            f"turns of up to {amounts.rotation:g} degrees. Results go to {self.folder}"
+            f"turns of up to {amounts.rotation:g} degrees. Results go to {folder}"
         )
-
-    def _describe(self) -> dict[str, Any]:
-        study, first = self.study, self.datasets[0]
-        settings = asdict(study) | asdict(study.recipe)
-        settings |= {"seeds": study.all_seeds(), "eps": [limits.eps for limits in study.budgets()]}
-        settings["storage"] = study.storage is not None  # its address may hold a password
-        for name in ("recipe", "data", "out", "log_images", "worker_timeout"):
-            del settings[name]
-        manifest = {
-            "format": FORMAT,
-            "release": __version__,
-            "kind": type(study).__name__.lower(),
-            "fingerprint": first.fingerprint(),
-            "rules": first.cohort.rules.to_names(),
-            "images": {split: len(first.cohort.rows(split)) for split in SPLITS},
-            "preprocessing": asdict(first.preprocessing),
-            "plan": asdict(self.plan),
-            "settings": settings,
-            "budgets": [asdict(limits) for limits in study.budgets()],
-            "trainings": "trainings",
-        }
-        free = dict.fromkeys(["trials", "backbone_weights"])
-        resumable = manifest | {"settings": settings | free, "plan": self.plan.identity()}
-        manifest["identity"] = storage.digest(resumable, first.cohort.names, self.validators[0].subgroups)
-        manifest |= {"task": first.cohort.name, "notes": notes_on(self.validators, study.budgets())}
-        return json.loads(json.dumps(manifest, default=str))
-
-
-def _report(results: Results, display: Display) -> None:
-    from lagrange_consistency.report.page import write_report
-    from lagrange_consistency.report.terminal import print_results
-
-    print_results(results, display.console)
-    if not (results.folder / "report.html").exists():
-        write_report(results)
-    display.say(f"Report: {results.folder / 'report.html'}")

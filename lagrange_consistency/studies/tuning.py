@@ -1,126 +1,163 @@
-"""Searching the recipe, with the budget as the study's constraint."""
+"""A tuning study searches the recipe with Optuna, with the budget as the study's constraint."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from rich.console import Console
 
-from lagrange_consistency.errors import TrainingError
+from lagrange_consistency.errors import InputError, TrainingError
+from lagrange_consistency.methods.method import Method, Training
+from lagrange_consistency.models.backbones import backbone_name
 from lagrange_consistency.results.reader import Results
-from lagrange_consistency.settings import Recipe, Tuning
-from lagrange_consistency.studies.display import Display
-from lagrange_consistency.studies.preparation import load_splits
-from lagrange_consistency.studies.results_writer import ResultsWriter
-from lagrange_consistency.studies.running import Run
-from lagrange_consistency.studies.search import create_study, tell
-from lagrange_consistency.training.cache import Choice
-from lagrange_consistency.training.defaults import check_devices
-from lagrange_consistency.training.exchange import Busy, every
-from lagrange_consistency.training.methods import Method
+from lagrange_consistency.settings import Tuning
+from lagrange_consistency.studies.jobs.scheduling import Task
+from lagrange_consistency.studies.results_writer import trial_lines, write_row
+from lagrange_consistency.studies.running import Run, started
+from lagrange_consistency.studies.search import tell
+from lagrange_consistency.studies.trainings import TrainingCache, Trial
+from lagrange_consistency.training.defaults import check_batch_size
 
-RANGES = {"learning_rate": (5e-5, 1e-2), "weight_decay": (1e-4, 0.3)}
-Trials = dict[int, list[Choice]]  # by number, with one choice for each seed
+RANGES = {"learning_rate": (1e-5, 1e-2), "weight_decay": (1e-4, 0.3)}
 
 
 def tune(settings: Tuning, console: Console | None = None) -> Results:
-    """Train `lagrangian` with each trial's recipe, and score the most accurate one within its targets.
+    """Train each method with each trial's recipe, and score its most accurate one within the targets.
 
-    If no trial is within them, the results have no rows and the test split is not looked at.
+    If no trial is within them, that method has no row, and the test split is not looked at for it.
     """
-    with Display(console) as display:
-        run = Run(settings, display)
+    if not isinstance(settings, Tuning):
+        raise InputError(f"tune takes a Tuning, not {type(settings).__name__}")
+    with started(settings, console) as run:
+        tuner = _Tuner(settings, run)
+        return run.carry_out(tuner.count, tuner.tasks)
+
+
+class _Tuner:
+    """A tuner runs one Optuna study for each method."""
+
+    def __init__(self, settings: Tuning, run: Run) -> None:
+        self.settings, self.run, self.seeds = settings, run, settings.all_seeds()
+        (self.limits,) = run.budgets
         for size in settings.batch_sizes:
-            check_devices(settings.recipe, size, run.plan.device)
-        for backbone in settings.backbones:
-            recipe = replace(settings.recipe, backbone=backbone)
-            run.by_backbone[backbone] = load_splits(settings, recipe, None, display)[0]
-            run.check_backbone(recipe, run.by_backbone[backbone])
-        run.by_backbone = run.by_backbone or {run.plan.backbone: run.datasets[0]}
-        run.narrow(f"trials-{settings.trials}")
-        train = partial(_search, settings, run, lambda message: None)
-        return run.carry_out(
-            settings.trials * len(settings.all_seeds()), train, partial(_score, settings, run)
-        )
+            check_batch_size(settings.recipe, size)
+        loaded = [run.load(replace(settings.recipe, backbone=each)) for each in settings.backbones]
+        self.by_backbone = {
+            backbone_name(plan.backbone): (data, plan) for data, plan in loaded or [(run.data, run.plan)]
+        }
+        if len(self.by_backbone) < len(loaded):
+            raise InputError("two of the backbones have the same name; give each a function of its own")
+        self.problem = run.data.splits[0].validator.problem(self.limits, run.plan.regularizer)
 
+    def count(self) -> tuple[int, int]:
+        """Return how many trainings are needed, and how many of them could run at once."""
+        searches = len(self._missing()) * len(self.seeds)
+        return searches * self.settings.trials, searches * min(self.settings.parallel, self.settings.trials)
 
-def _search(settings: Tuning, run: Run, say: Callable[[str], None]) -> tuple[optuna.Study, Trials]:
-    """Each trial is chosen from all but the last few before it, however many workers there are."""
-    (limits,), seeds, width = settings.budgets(), settings.all_seeds(), settings.at_once()
-    study = create_study(optuna.samplers.TPESampler(seed=seeds[0], n_startup_trials=5))
-    study.enqueue_trial(_first_trial(settings, run))
-    counter, method = run.validators[0].counter(limits), Method("lagrangian", limits=limits)
-    asked: list[tuple[optuna.Trial, Recipe]] = []
-    trials: Trials = {}
+    def tasks(self) -> Iterator[Task[None]]:
+        return map(self._tune, self._missing())
 
-    def train(recipe: Recipe) -> list[Choice]:
-        workshop = run.workshop(recipe=recipe)
+    def _missing(self) -> list[Method]:
+        has, eps = self.run.folder.has, self.limits.eps
         return [
-            workshop.choose(each, counter)
-            for each in every(partial(workshop.train, method, s) for s in seeds)
+            each for each in self.run.methods if not all(has((each.name, eps, seed)) for seed in self.seeds)
         ]
 
-    for number in range(settings.trials):
-        while len(asked) < min(number + width, settings.trials):
-            trial = study.ask()
-            asked.append((trial, _suggest(trial, settings, list(run.by_backbone))))
-        trial, recipe = asked[number]
-        try:
-            trials[number] = train(recipe)
-            tell(study, trial, trials[number])
-        except TrainingError as error:
-            if not trials:
-                raise
-            say(f"A trial is left out: {error}")
-            study.tell(trial, state=optuna.trial.TrialState.FAIL)
-        except Busy:
-            for _, later in asked[number + 1 :]:
-                with suppress(Busy, TrainingError):
-                    train(later)
-            raise
-    return study, trials
-
-
-def _score(settings: Tuning, run: Run, writer: ResultsWriter) -> None:
-    (limits,), (study, trials) = settings.budgets(), _search(settings, run, run.display.say)
-    feasible = [
-        trial for trial in study.trials if trial.number in trials and trial.constraints["budget"] <= 0
-    ]
-    best = max(feasible, key=lambda trial: trial.value or 0, default=None)
-    for position, seed in enumerate(settings.all_seeds()):
-        charged = [choices[position] for choices in trials.values()]
-        writer.add_trials("lagrangian", limits, seed, charged)
+    def _tune(self, method: Method) -> Task[None]:
+        study, trials = yield from self._search(method)
+        feasible = [
+            each for each in study.trials if each.number in trials and each.constraints["budget"] <= 0
+        ]
+        best, folder = max(feasible, key=lambda trial: trial.value or 0, default=None), self.run.folder
+        for position, seed in enumerate(self.seeds):
+            charged = [own[position] for own in trials.values()]
+            if best is None:
+                folder.unchosen += trial_lines(
+                    {"method": method.name, "eps": self.limits.eps, "seed": seed}, charged
+                )
+                continue
+            info, chosen = self.run.manifest["methods"][method.name], [trials[best.number][position]]
+            folder.add(
+                row := (yield from write_row(folder.path, method, info, self.limits, seed, [charged], chosen))
+            )
+            self.run.display.on_row(row.result, row.tables["budgets"])
         if best:
-            writer.add_row("lagrangian", limits, seed, [trials[best.number][position]], charged)
-    if best:
-        options = " ".join(
-            f"--{name.replace('_', '-')} {value}" for name, value in _rounded(best.params).items()
-        )
-        run.display.say(f"The most accurate trial within its targets has {options}")
+            options = " ".join(
+                f"--{name.replace('_', '-')} {each}" for name, each in self._recipe(best.params).items()
+            )
+            self.run.display.say(f"The most accurate trial of {method.name} within its targets has {options}")
 
+    def _search(self, method: Method) -> Task[tuple[optuna.Study, dict[int, list[Trial]]]]:
+        """Choose each trial from all but the last few before it, however many jobs there are."""
+        settings, own_space = self.settings, method.search_space(self.problem)
+        sampler = optuna.samplers.TPESampler(seed=self.seeds[0], n_startup_trials=5)
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+        study.enqueue_trial(self._first_trial())
+        space = self._space() | {f"{method.name}:{name}": each for name, each in own_space.items()}
+        asked: list[tuple[optuna.Trial, TrainingCache, list[Training]]] = []
+        trials: dict[int, list[Trial]] = {}  # by number, with one for each seed
+        for number in range(settings.trials):
+            while len(asked) < min(number + settings.parallel, settings.trials):
+                trial = study.ask(space)
+                cache, given = (
+                    self._cache(trial.params),
+                    {name: trial.params[f"{method.name}:{name}"] for name in own_space},
+                )
+                trainings = (
+                    [Training(method, self.limits, given)] if given else method.trainings(self.problem)
+                )
+                asked.append((trial, cache, trainings))
+                jobs = (cache.jobs(each, seed, in_search=True) for each in trainings for seed in self.seeds)
+                self.run.scheduler.start(job for own in jobs for job in own)
+            trial, cache, trainings = asked[number]
+            try:
+                trials[number] = yield from self._train(cache, method, trainings)
+                tell(study, trial, trials[number], self.problem.counter)
+            except TrainingError as error:
+                if not trials:
+                    raise
+                self.run.display.say(f"A trial is left out: {error}")
+                study.tell(trial, state=optuna.trial.TrialState.FAIL)
+            self.run.optuna.save(f"tune-{method.name}", study)
+        return study, trials
 
-def _suggest(trial: optuna.Trial, settings: Tuning, backbones: list[str]) -> Recipe:
-    """What the user has set stays fixed."""
-    trial.suggest_categorical("backbone", backbones)
-    for name, choices in (("batch_size", settings.batch_sizes), ("regularizer", settings.regularizers)):
-        if choices:
-            trial.suggest_categorical(name, choices)
-    for name, (low, high) in RANGES.items():
-        if getattr(settings.recipe, name) is None:
-            trial.suggest_float(name, low, high, log=True)
-    return replace(settings.recipe, **_rounded(trial.params))
+    def _train(self, cache: TrainingCache, method: Method, trainings: list[Training]) -> Task[list[Trial]]:
+        chosen = []
+        for seed in self.seeds:
+            own = []
+            for training in trainings:
+                own.append((yield from cache.trial(training, seed, method, self.limits, in_search=True)))
+            chosen.append(max(own, key=lambda trial: method.rank(trial.score)))
+        return chosen
 
+    def _space(self) -> dict[str, BaseDistribution]:
+        """Return the recipe's search space. What the user has set stays fixed."""
+        settings = self.settings
+        choices: dict[str, Any] = {
+            "backbone": list(self.by_backbone),
+            "batch_size": settings.batch_sizes,
+            "regularizer": settings.regularizers,
+        }
+        space: dict[str, BaseDistribution] = {
+            name: CategoricalDistribution(own) for name, own in choices.items() if own
+        }
+        unset = [name for name in RANGES if getattr(settings.recipe, name) is None]
+        return space | {name: FloatDistribution(*RANGES[name], log=True) for name in unset}
 
-def _rounded(params: dict[str, Any]) -> dict[str, Any]:
-    """The sampler's last digits differ between processors, and would make workers' trainings differ."""
-    return {name: float(f"{value:.3g}") if name in RANGES else value for name, value in params.items()}
+    def _first_trial(self) -> dict[str, Any]:
+        """Return the default learning rate and weight decay, as the mark to beat."""
+        name, (_, plan) = next(iter(self.by_backbone.items()))
+        return {"backbone": name} | {each: max(getattr(plan, each), low) for each, (low, _) in RANGES.items()}
 
+    def _recipe(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Round a trial's values, whose last digits would differ between processors."""
+        return {
+            name: float(f"{params[name]:.3g}") if name in RANGES else params[name] for name in self._space()
+        }
 
-def _first_trial(settings: Tuning, run: Run) -> dict[str, object]:
-    """The default learning rate and weight decay, as the mark to beat."""
-    backbone = next(iter(run.by_backbone))
-    plan = run.workshop(recipe=replace(settings.recipe, backbone=backbone)).plan
-    return {"backbone": backbone} | {name: max(getattr(plan, name), low) for name, (low, _) in RANGES.items()}
+    def _cache(self, params: dict[str, Any]) -> TrainingCache:
+        data, plan = self.by_backbone[params["backbone"]]
+        recipe = replace(replace(self.settings.recipe, **self._recipe(params)), backbone=plan.backbone)
+        return self.run.cache(data, 0, self.run.plan_for(recipe, data.splits[0].dataset))

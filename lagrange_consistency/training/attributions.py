@@ -1,4 +1,4 @@
-"""Where a model looks, for the report."""
+"""Attribution maps show the report where a model looks."""
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ PLACES, WINDOW = 8, 0.3  # along each side, and the share of the side that is pa
 
 @torch.no_grad()
 def attributions(model: Model, dataset: Dataset, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """For a few of the marked `rows`, drawn at random: how much painting over each place weakens the class.
+    """Map how much painting over each place weakens the class, for a random few of the marked `rows`.
 
     Gradients would not do: they vanish inside a mark that the network is sure of.
     """

@@ -1,4 +1,4 @@
-"""Which images a step sees, and what each of their labels weighs."""
+"""The sampler decides which images a step sees, and what each of their labels weighs."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,25 +7,34 @@ import numpy as np
 from torch import Tensor
 
 from lagrange_consistency.data.schema import Cohort
+from lagrange_consistency.training.facts import Facts
+from lagrange_consistency.training.scores import finding_values
 
 LABELLED_SHARE = 0.5
 
 
 class Batch(NamedTuple):
+    """A batch, or a micro-batch, on the device. It is flat, so that each field can be copied or indexed."""
+
     inputs: Tensor  # uint8 images [B, S, S, channels], or cached features
-    labels: Tensor  # int64 [B, 1 + K]: the class, then each finding; 0 where unknown
-    weights: Tensor  # [B, 1 + K]: 0 where unknown
-    subgroups: Tensor  # int64 [B, columns]
-    marked: Tensor  # boolean [B]
+    weights: Tensor  # [B, 1 + K]: what each label weighs, and 0 where it is unknown
+    labels: Tensor  # this field and the next three are those of `Facts`
+    subgroups: Tensor
+    marked: Tensor
+    columns: Tensor
     changes: Tensor  # [B, 8]: how to augment the images
     masks: Tensor | None = None  # boolean [B, S, S, 1]
+
+    @property
+    def facts(self) -> Facts:
+        return Facts(self.labels, self.subgroups, self.marked, self.columns)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
         return Batch(*(function(part) for part in self if part is not None))
 
 
 class Sampler:
-    """Draws training rows, weighted so that the expected loss is 3.20 with all values of a label equal.
+    """A sampler draws training rows, weighted so that all values of a label count equally in the loss.
 
     By default half of a batch has labels and half is any image, so the rules cover unlabelled ones.
     With `one_label`, as in the thesis, each step draws one label and only images that have it.
@@ -33,8 +42,14 @@ class Sampler:
 
     def __init__(self, cohort: Cohort, batch_size: int, one_label: bool) -> None:
         self.rows, self.batch_size, self.one_label = cohort.rows("train"), batch_size, one_label
-        self.labels = np.column_stack(
-            [cohort.classes[self.rows].astype(np.int16), cohort.findings[self.rows]]
+        rules = cohort.rules
+        of_findings = finding_values(cohort.findings[self.rows], rules)
+        self.labels = np.column_stack([cohort.classes[self.rows].astype(np.int16), of_findings])
+        # For each column of a batch's labels: the label that it belongs to, and its category or else -1.
+        variables = list(enumerate(rules.variables, 1))
+        self.label_of = np.array([0, *(label for label, each in variables for _ in each.columns)])
+        self.category = np.array(
+            [-1, *(i for _, each in variables for i in range(len(each.categories)) or [-1])]
         )
         known = self.labels >= 0
         findings = known.shape[1] - 1
@@ -49,7 +64,7 @@ class Sampler:
         share = self.labelled_count / batch_size
         chance = share * labelled + (1 - share) / len(self.rows)
 
-        self.value_weights = np.zeros((1 + findings, len(cohort.rules.classes)), dtype=np.float32)
+        self.value_weights = np.zeros((1 + findings, max(2, self.labels.max() + 1)), dtype=np.float32)
         for label, having in enumerate(self.having):
             drawn = np.full(len(having), 1 / max(len(having), 1)) if one_label else chance[having]
             mass = np.bincount(self.labels[having, label], drawn)
@@ -57,8 +72,11 @@ class Sampler:
             importance = 1 if one_label else self.importance[label]
             self.value_weights[label, values] = importance / (mass[values] * len(values))
 
-    def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The cohort's rows [B], their labels [B, 1 + K] and the labels' weights [B, 1 + K]."""
+    def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Return the cohort's rows [B] and their labels' weights [B, 1 + K].
+
+        A categorical finding's weight is on the column of its true category alone.
+        """
         columns = np.arange(self.labels.shape[1])
         used = np.ones(len(columns), dtype=bool)
         if self.one_label:
@@ -69,4 +87,5 @@ class Sampler:
             picks = np.r_[labelled, rng.integers(len(self.rows), size=self.batch_size - self.labelled_count)]
         labels = self.labels[picks].astype(np.int64)
         weights = self.value_weights[columns, labels] * ((labels >= 0) & used)
-        return self.rows[picks], labels.clip(0), weights
+        is_true = (self.category < 0) | (labels[:, self.label_of] == self.category)
+        return self.rows[picks], np.ascontiguousarray(weights[:, self.label_of] * is_true)

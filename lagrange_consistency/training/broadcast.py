@@ -1,73 +1,48 @@
-"""Under `torchrun` the first rank runs the study and writes. The others train what it broadcast."""
+"""Under `torchrun`, rank 0 runs the study and broadcasts each training. The other ranks join in it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager
 from typing import Any
 
-from torch import Tensor
+import cloudpickle
 
-from lagrange_consistency.data.dataset import Dataset
 from lagrange_consistency.errors import InputError, TrainingError
 from lagrange_consistency.training import ranks
-from lagrange_consistency.training.defaults import Plan
-from lagrange_consistency.training.methods import Method
-from lagrange_consistency.training.trainer import Trainer
-from lagrange_consistency.training.validation import Validator
 
-Finish = tuple[list[dict[str, Tensor]], Tensor]
-_ON_EVERY_RANK = InputError, TrainingError  # within an order, all ranks meet these at the same step
+ON_EVERY_RANK = InputError, TrainingError  # within a training, all ranks meet these at the same step
 
 
-@dataclass(frozen=True)
-class TrainingRequest:
-    """Train from `state`, or from nothing, up to step `until`, or else to the end of the finish."""
-
-    fold: int | None
-    plan: Plan
-    seed: int
-    method: Method
-    state: dict[str, Any] | None
-    until: int | None
-
-    def carry_out(
-        self,
-        dataset: Dataset,
-        validator: Validator,
-        on_step: Callable[[Trainer], None] = lambda trainer: None,
-    ) -> tuple[Trainer, Finish | None]:
-        trainer = Trainer(dataset, validator, self.plan, self.seed, self.method)
-        if self.state:
-            trainer.load_state_dict(self.state)
-        trainer.run(self.plan.steps if self.until is None else self.until, on_step)
-        return trainer, trainer.finish() if self.until is None else None
+def to_other_ranks(call: Callable[[], Any]) -> None:
+    """Have every other rank make a call. It may hold a user's lambdas."""
+    if ranks.count() > 1:
+        ranks.broadcast(cloudpickle.dumps(call))
 
 
 @contextmanager
 def leading(identity: str) -> Iterator[None]:
-    """For the first rank: the block in which it gives broadcast. The others end as it does."""
+    """Let rank 0 broadcast calls within this block. The other ranks end as the block does."""
     ranks.close_at_exit(False)
-    ranks.announce(identity)
+    ranks.broadcast(identity)
     try:
         yield
-    except _ON_EVERY_RANK as error:  # after any other they may be in mid-step, and not listen
+    except ON_EVERY_RANK as error:  # after any other they may be in mid-step, and not listen
         _end(error)
         raise
     _end(None)
 
 
-def follow(identity: str, data_of: Callable[[TrainingRequest], tuple[Dataset, Validator]]) -> None:
+def follow(identity: str) -> None:
+    """Make the calls that rank 0 broadcasts, until its study ends."""
     ranks.close_at_exit(False)
-    if ranks.announce() != identity:
+    if ranks.broadcast() != identity:
         raise InputError(f"rank {ranks.own()} has other images, labels or settings than rank 0")
-    while isinstance(message := ranks.announce(), TrainingRequest):
-        with suppress(*_ON_EVERY_RANK):  # the first rank decides what follows
-            message.carry_out(*data_of(message))
+    while isinstance(message := ranks.broadcast(), bytes):
+        cloudpickle.loads(message)()
     ranks.close_at_exit(True)
     if message is not None:
         raise message
 
 
 def _end(error: Exception | None) -> None:
-    ranks.announce(error)
+    ranks.broadcast(error)
     ranks.close_at_exit(True)

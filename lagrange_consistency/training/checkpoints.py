@@ -1,6 +1,7 @@
-"""Tensors and plain values in a file. Loading one runs no pickled code."""
+"""A checkpoint is a file of tensors and plain values. Loading one runs no pickled code."""
 
 import io
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,26 @@ from lagrange_consistency import storage
 FORMAT = 1
 
 
-def save(path: Path, state: dict[str, Any]) -> None:
-    buffer = io.BytesIO()  # torch reports a full disk as a RuntimeError that does not name the cause
+def dumps(state: dict[str, Any]) -> bytes:
+    buffer = io.BytesIO()
     torch.save({"format": FORMAT, **state}, buffer)
-    storage.write_bytes(path, buffer.getvalue())
+    return buffer.getvalue()
+
+
+def loads(content: bytes, source: Path = Path("a checkpoint")) -> dict[str, Any]:
+    state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    storage.check_format(state["format"], FORMAT, source)
+    return state
 
 
 def load(path: Path) -> dict[str, Any]:
-    state = torch.load(path, map_location="cpu", weights_only=True)
-    storage.check_format(state["format"], FORMAT, path)
-    return state
+    return loads(path.read_bytes(), path)
+
+
+def is_whole(path: Path) -> bool:
+    """Return whether a checkpoint exists and matches its own checksums."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (FileNotFoundError, zipfile.BadZipFile):
+        return False

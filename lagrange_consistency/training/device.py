@@ -1,7 +1,9 @@
-"""Choosing and setting up the device."""
+"""These functions choose the device, set it up and move data to it."""
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 
 import numpy as np
@@ -15,7 +17,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def choose_device(name: str | None = None) -> torch.device:
-    """The named device, or CUDA when it is present."""
+    """Return the named device, or by default CUDA when it is present."""
     available = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
     if torch.cuda.is_available():
         available.append("cuda")
@@ -31,7 +33,7 @@ def choose_device(name: str | None = None) -> torch.device:
 
 @cache
 def has_bf16(device: torch.device) -> bool:
-    """Whether bf16 runs in hardware. Emulated, it is slower than fp32."""
+    """Return whether bf16 runs in hardware. Emulated, it is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return device.type == "cpu" and (
@@ -45,13 +47,28 @@ def mixed_precision(device: torch.device, precision: str = "auto") -> torch.auto
     return torch.autocast("cuda" if device.type == "cuda" else "cpu", dtype, enabled)
 
 
-def prepare_for_training(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.backends.cudnn.benchmark = True
-        if device.index is not None or ranks.count() > 1:
-            torch.cuda.set_device(device.index or ranks.on_this_machine()[0])
-    elif platform.libc_ver()[0] == "glibc":
-        # Otherwise each step returns its activations to the kernel, and the next one faults them back in.
+@contextmanager
+def using_device(device: torch.device) -> Iterator[None]:
+    """Set a device up for repeatable work, and afterwards restore its settings and the random generators."""
+    with ExitStack() as stack:
+        gpus = []
+        if device.type == "cuda":
+            own = ranks.on_this_machine()[0] if ranks.count() > 1 else device.index
+            gpus.append(torch.cuda.current_device() if own is None else own)
+            stack.enter_context(torch.cuda.device(gpus[0]))
+            # cuDNN's benchmark picks other kernels in each process, so a seed would not repeat.
+            stack.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True))
+        stack.enter_context(torch.random.fork_rng(devices=gpus))
+        stack.enter_context(torch.enable_grad())
+        yield
+
+
+def keep_freed_memory() -> None:
+    """Tell glibc to keep freed memory, so that a step need not fault the last one's activations back in.
+
+    This lasts as long as the process, so only the command and its workers call it.
+    """
+    if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
@@ -69,5 +86,5 @@ def send(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def take(images: np.ndarray | Tensor, rows: np.ndarray, device: torch.device) -> Tensor:
-    """Some rows on the device, of images that are there already or are streamed through pinned memory."""
+    """Return some rows on the device. The images are there already, or go through pinned memory."""
     return images[send(rows, device)] if isinstance(images, Tensor) else send(images[rows], device)

@@ -1,4 +1,4 @@
-"""From the image cache to each step's batch on the device."""
+"""The loader takes each step's batch from the image cache to the device."""
 
 import weakref
 
@@ -12,6 +12,7 @@ from lagrange_consistency.training.augment import draw_changes
 from lagrange_consistency.training.batches import Batch, Sampler
 from lagrange_consistency.training.defaults import Plan
 from lagrange_consistency.training.device import seed_device, send, take
+from lagrange_consistency.training.facts import FactTable
 
 ROOM = 0.5  # of a device's free memory, which leaves the rest to the training
 _COPIED_AT_ONCE = 2**26  # bytes
@@ -19,36 +20,35 @@ _resident: dict[tuple[int, torch.device], Tensor] = {}
 
 
 class BatchLoader:
-    """All of a step's randomness, dropout included, derives from the seed, the step and the rank."""
+    """A loader draws batches. All of a step's randomness derives from the seed, the step and the rank."""
 
-    def __init__(self, dataset: Dataset, subgroups: np.ndarray, plan: Plan, seed: int) -> None:
-        self.masks, self.subgroups, self.plan, self.seed = dataset.masks, subgroups, plan, seed
+    def __init__(self, dataset: Dataset, facts: FactTable, plan: Plan, seed: int) -> None:
+        self.masks, self.facts, self.plan, self.seed = dataset.masks, facts, plan, seed
         self.device = torch.device(plan.device)
         self.sampler = Sampler(dataset.cohort, plan.batch_size, plan.one_label)
         self.images = on_device(dataset.images, self.device) if plan.images_on_device else dataset.images
 
-    def pieces(self, step: int) -> list[Batch]:
-        """This rank's pieces of a batch. Every rank draws the same batch, whatever their number."""
+    def micro_batches(self, step: int) -> list[Batch]:
+        """Return this rank's micro-batches. Every rank draws the same batch, whatever their number."""
         plan, rng = self.plan, np.random.default_rng((self.seed, step))
         seed_device(self.device, int(rng.integers(2**63)) + ranks.own())
         drawn = *self.sampler.draw(rng), draw_changes(plan.batch_size, plan.augmentation, rng)
-        # Every n-th image, so that each piece has its share of the labelled ones.
+        # Every n-th image, so that each micro-batch has its share of the labelled ones.
         count = plan.ranks * plan.accumulate
         return [
-            self._piece(*(part[first::count] for part in drawn))
+            self._micro_batch(*(part[first::count] for part in drawn))
             for first in range(ranks.own(), count, plan.ranks)
         ]
 
-    def _piece(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, changes: np.ndarray) -> Batch:
-        marked = np.zeros(len(rows), dtype=bool) if self.masks is None else self.masks.marked[rows]
-        parts = [labels, weights, self.subgroups[rows], marked, changes]
+    def _micro_batch(self, rows: np.ndarray, weights: np.ndarray, changes: np.ndarray) -> Batch:
+        parts = [weights, *self.facts[rows], changes]
         if self.masks is not None:
             parts.append(self.masks[rows])
         return Batch(take(self.images, rows, self.device), *(send(part, self.device) for part in parts))
 
 
 def on_device(images: np.ndarray, device: torch.device) -> np.ndarray | Tensor:
-    """A copy on the device if it fits there, which is made once and lasts as long as `images`."""
+    """Return a copy on the device if it fits there. It is made once, and lasts as long as `images`."""
     key = id(images), device
     if key not in _resident:
         if images.nbytes > ROOM * torch.cuda.mem_get_info(device)[0]:

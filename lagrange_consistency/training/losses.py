@@ -1,47 +1,67 @@
-"""What a step minimises. Each function returns that loss, and its classification part."""
+"""A step minimises the classification loss plus the method's loss term."""
+
+from dataclasses import dataclass
 
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from lagrange_consistency.budget.weights import Weighted
+from lagrange_consistency.budget.weights import LossTerm
+from lagrange_consistency.errors import InputError
+from lagrange_consistency.logic.findings import log_odds
+from lagrange_consistency.logic.rules import Rules
 from lagrange_consistency.models.network import Heads, Network
 from lagrange_consistency.shortcuts.penalties import PENALTIES
 from lagrange_consistency.shortcuts.replacement import logit_change
 from lagrange_consistency.training.augment import augment
 from lagrange_consistency.training.batches import Batch
+from lagrange_consistency.training.facts import FactTable
+
+Logits = tuple[Tensor, Tensor]
 
 
-def of_images(
-    network: Network, term: Weighted | None, penalty: str | None, batch: Batch
-) -> tuple[Tensor, Tensor]:
-    """`penalty` names the explanation penalty, where `term` needs one."""
-    pixels, masks = augment(batch.inputs, batch.changes, batch.masks)
-    if masks is None or penalty is None:
-        return _total(network(pixels), None, term, batch)
-    logits, explanation = PENALTIES[penalty](network.of_normalised, network.normalise(pixels), masks)
-    return _total(logits, explanation, term, batch)
+@dataclass(frozen=True)
+class Objective:
+    """An objective gives a batch's whole loss, and the classification part of it.
+
+    Attributes:
+        facts: The table that the batches' facts come from.
+        term: The method's loss term, if one counts in this phase.
+        penalty: The name of the explanation penalty, if the term needs one.
+    """
+
+    facts: FactTable
+    term: LossTerm | None = None
+    penalty: str | None = None
+
+    def of_images(self, network: Network, batch: Batch) -> tuple[Tensor, Tensor]:
+        pixels, masks = augment(batch.inputs, batch.changes, batch.masks)
+        if masks is None or self.penalty is None:
+            return self._total(network(pixels), None, batch)
+        logits, explanation = PENALTIES[self.penalty](network.of_normalised, network.normalise(pixels), masks)
+        return self._total(logits, explanation, batch)
+
+    def of_features(self, heads: Heads, batch: Batch) -> tuple[Tensor, Tensor]:
+        classes, findings = heads(batch.inputs)
+        if batch.inputs.ndim == 2:
+            return self._total((classes, findings), None, batch)
+        return self._total((classes[:, 0], findings[:, 0]), logit_change(*classes.unbind(dim=1)), batch)
+
+    def _total(self, logits: Logits, explanation: Tensor | None, batch: Batch) -> tuple[Tensor, Tensor]:
+        loss = classification_loss(logits, batch.labels, batch.weights, self.facts.cohort.rules)
+        if self.term is None:
+            return loss, loss
+        added = self.term.loss(*logits, **self.facts.context(batch.facts), explanation=explanation)
+        if added.ndim:
+            raise InputError(f"{type(self.term).__name__} must return a scalar, not {list(added.shape)}")
+        return loss + added, loss
 
 
-def of_features(heads: Heads, term: Weighted | None, batch: Batch) -> tuple[Tensor, Tensor]:
-    classes, findings = heads(batch.inputs)
-    if batch.inputs.ndim == 2:
-        return _total((classes, findings), None, term, batch)
-    return _total((classes[:, 0], findings[:, 0]), logit_change(*classes.unbind(dim=1)), term, batch)
-
-
-def classification_loss(logits: tuple[Tensor, Tensor], labels: Tensor, weights: Tensor) -> Tensor:
-    """3.20: class-weighted cross entropy over whichever labels each image has."""
-    (classes, findings), present = logits, labels[:, 1:].float()
+def classification_loss(logits: Logits, labels: Tensor, weights: Tensor, rules: Rules) -> Tensor:
+    """Return the weighted cross entropy over whichever labels each image has (3.20 of the thesis)."""
+    (classes, findings), labels = logits, labels.clamp_min(0)
     of_class = cross_entropy(classes, labels[:, 0], reduction="none") @ weights[:, 0]
-    of_findings = binary_cross_entropy_with_logits(findings, present, weights[:, 1:], reduction="sum")
+    # On a true category's log odds, the binary cross entropy is that of the finding's softmax.
+    of_findings = binary_cross_entropy_with_logits(
+        log_odds(findings, rules), labels[:, 1:].float(), weights[:, 1:], reduction="sum"
+    )
     return (of_class + of_findings) / len(classes)
-
-
-def _total(
-    logits: tuple[Tensor, Tensor], explanation: Tensor | None, term: Weighted | None, batch: Batch
-) -> tuple[Tensor, Tensor]:
-    loss = classification_loss(logits, batch.labels, batch.weights)
-    if term is None:
-        return loss, loss
-    added = term.loss(*logits, subgroups=batch.subgroups, marked=batch.marked, explanation=explanation)
-    return loss + added, loss

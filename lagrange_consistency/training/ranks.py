@@ -47,7 +47,7 @@ def _close() -> None:
         dist.destroy_process_group()
 
 
-def announce(message: Any = None) -> Any:
+def broadcast(message: Any = None) -> Any:
     """The first rank's message, on every rank."""
     box = [message]
     if count() > 1:

@@ -1,10 +1,12 @@
-"""Accuracy of decisions against labels, where -1 is an unknown label."""
+"""These functions measure the accuracy of decisions against labels, where -1 is an unknown label."""
 
 import numpy as np
 
+from lagrange_consistency.logic.rules import Rules
+
 
 def recalls(predicted: np.ndarray, truth: np.ndarray, values: int) -> np.ndarray:
-    """[values, ...]: the recall of each value along axis 0, or NaN where no label has it."""
+    """Return the recall of each value along axis 0, as [values, ...], or NaN where no label has it."""
     if truth.ndim == 1:  # of classes, which may be hundreds
         known = truth >= 0
         hits, counts = (
@@ -23,18 +25,33 @@ def mean_known(values: np.ndarray) -> float:
 
 
 def balanced_accuracy(predicted: np.ndarray, truth: np.ndarray) -> float:
-    """The mean recall of the classes that the labels [N] hold."""
+    """Return the mean recall of the classes that the labels [N] hold."""
     return mean_known(recalls(predicted, truth, max(truth.max(initial=0), 0) + 1))
 
 
-def finding_balanced_accuracies(present: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """[K], from [N, K]. NaN for a finding that lacks positive or negative labels."""
-    return recalls(present, truth, 2).mean(axis=0)
+def finding_values(columns: np.ndarray, rules: Rules) -> np.ndarray:
+    """Turn labels or decisions [N, K] into each finding's value [N, V]: 0 or 1, a category's index, or -1."""
+    if not rules.categorical:
+        return columns
+    values = columns[:, [variable.columns[0] for variable in rules.variables]].astype(np.int16)
+    for position, variable in enumerate(rules.variables):
+        if variable.categories:
+            own = columns[:, list(variable.columns)]
+            values[:, position] = np.where(own.max(axis=1) > 0, own.argmax(axis=1), -1)
+    return values
+
+
+def finding_balanced_accuracies(present: np.ndarray, truth: np.ndarray, rules: Rules) -> np.ndarray:
+    """Return each finding's mean recall [V], from [N, K]. It is NaN unless the labels have two values."""
+    values = max((len(variable.categories) for variable in rules.categorical), default=2)
+    found = recalls(finding_values(present, rules), finding_values(truth, rules), values)
+    count = (~np.isnan(found)).sum(axis=0)
+    return np.where(count > 1, np.nansum(found, axis=0) / count.clip(1), np.nan)
 
 
 def overall_accuracy(
-    predicted: np.ndarray, present: np.ndarray, classes: np.ndarray, findings: np.ndarray
+    predicted: np.ndarray, present: np.ndarray, classes: np.ndarray, findings: np.ndarray, rules: Rules
 ) -> float:
-    """What models are chosen by: the mean of the class's and the findings' balanced accuracy."""
-    both = [balanced_accuracy(predicted, classes), mean_known(finding_balanced_accuracies(present, findings))]
-    return float(np.nan_to_num(mean_known(np.array(both))))
+    """Return the mean of the class's and the findings' balanced accuracy."""
+    of_findings = mean_known(finding_balanced_accuracies(present, findings, rules))
+    return float(np.nan_to_num(mean_known(np.array([balanced_accuracy(predicted, classes), of_findings]))))

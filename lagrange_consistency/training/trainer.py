@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""This is the one training loop, which every method shares."""
 
 import copy
 import math
@@ -12,18 +12,19 @@ import torch
 from torch import Tensor, nn
 
 from lagrange_consistency.budget.budget import Budget
+from lagrange_consistency.budget.weights import LossTerm
 from lagrange_consistency.data.dataset import Dataset
-from lagrange_consistency.errors import TrainingError
-from lagrange_consistency.models.backbones import build_backbone
+from lagrange_consistency.errors import InputError, TrainingError
+from lagrange_consistency.methods.method import Training
 from lagrange_consistency.models.network import Network
 from lagrange_consistency.training import ranks
 from lagrange_consistency.training.augment import augment
 from lagrange_consistency.training.batches import Batch
 from lagrange_consistency.training.defaults import Plan
-from lagrange_consistency.training.device import prepare_for_training, send
+from lagrange_consistency.training.device import send
+from lagrange_consistency.training.finished import FinishedTraining
 from lagrange_consistency.training.loader import BatchLoader
-from lagrange_consistency.training.losses import of_features, of_images
-from lagrange_consistency.training.methods import Method
+from lagrange_consistency.training.losses import Objective
 from lagrange_consistency.training.monitor import Monitor
 from lagrange_consistency.training.step import Losses, Step
 from lagrange_consistency.training.validation import Validator
@@ -35,7 +36,7 @@ FINISH_RATE = 0.015  # about the most that one step moves a logit
 
 
 class Trainer:
-    """Trains one network by one method, in three phases that take the same step.
+    """A trainer trains one network by one method, in three phases that take the same step.
 
     In the warm-up no rule counts, so all methods can start from its state. Then the method's loss term
     is added. In the finish the backbone is frozen and the heads go on alone, on cached features.
@@ -44,24 +45,20 @@ class Trainer:
     reading, and all count the rates over all the shares, so their multipliers stay the same.
     """
 
-    def __init__(self, dataset: Dataset, validator: Validator, plan: Plan, seed: int, method: Method) -> None:
-        self.dataset, self.validator, self.plan, self.seed, self.method = (
-            dataset,
-            validator,
-            plan,
-            seed,
-            method,
-        )
-        self.device = torch.device(plan.device)
-        prepare_for_training(self.device)
+    def __init__(
+        self, dataset: Dataset, validator: Validator, plan: Plan, seed: int, training: Training | None = None
+    ) -> None:
+        """Build the network and the loss term. Without a `training` there is no term, as in a warm-up."""
+        self.dataset, self.validator, self.plan, self.seed = dataset, validator, plan, seed
+        self.training, self.device = training, torch.device(plan.device)
         self.network = _initial_network(dataset, plan, seed).to(self.device)
         self.optimizer = self._optimizer(self.network, plan.weight_decay)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=plan.precision == "fp16")
-        self.term = method.build(validator, plan.regularizer)
-        if self.term:
-            self.term.to(self.device)
-        self.loader = BatchLoader(dataset, validator.subgroups, plan, seed)
-        self.monitor = Monitor(validator, method, self.term)
+        self.objective = _objective(validator, plan, training)
+        self.term = self.objective.term and self.objective.term.to(self.device)
+        self.loader = BatchLoader(dataset, validator.facts, plan, seed)
+        self.monitor = Monitor(validator, training, self.term)
+        self.notes: list[str] = []  # what the user should hear, once for a study
         self.step, self.seconds = 0, 0.0
         self.best: dict[str, Any] = {}  # the most accurate checkpoint, where the plan keeps it
         self.loss = torch.zeros((), device=self.device)  # a running mean
@@ -76,13 +73,13 @@ class Trainer:
             started = time.perf_counter()
             if self.step == plan.warm_up_steps:
                 self._phase = None
-                self._read(self.monitor.opening(self.step), steer=True)
+                self._read(self.monitor.first_sample(self.step), steer=True)
             if self.step == plan.branch_step:
                 self._branch()
             if not self.network.training:
                 self.network.train()
             self._phase = self._phase or self._begin_phase()
-            self._descend(self._phase, self.loader.pieces(self.step), self._learning_rate())
+            self._descend(self._phase, self.loader.micro_batches(self.step), self._learning_rate())
             if self.step in readings:
                 rows = (
                     self.validator.rows if plan.keep_most_accurate else self.monitor.sample(self.step, plan)
@@ -91,8 +88,8 @@ class Trainer:
             self.seconds += time.perf_counter() - started
             on_step(self)
 
-    def finish(self) -> tuple[list[dict[str, Tensor]], Tensor]:
-        """Train the heads alone. Returns their checkpoints, and the validation features to choose by."""
+    def finish(self) -> FinishedTraining:
+        """Train the heads alone, and keep their checkpoint at each reading."""
         started, self._phase = time.perf_counter(), None
         if self.best:
             self.network.load_state_dict(self.best["network"])
@@ -102,8 +99,8 @@ class Trainer:
         if self.plan.finish:
             cached = self._cached_features()
             self.optimizer = self._optimizer(heads, weight_decay=0.0)
-            step = self._step_of(heads, partial(of_features, heads, self.term))
-            rate = FINISH_RATE / (1 + ranks.announce(cached.inputs.abs().sum(dim=-1).mean().item()))
+            step = self._step_of(heads, partial(self.objective.of_features, heads))
+            rate = FINISH_RATE / (1 + ranks.broadcast(cached.inputs.abs().sum(dim=-1).mean().item()))
             rng = np.random.default_rng((self.seed, self.plan.steps))
             within = False
             # A budget that has not been within its targets yet goes on, with ever larger steps.
@@ -117,7 +114,7 @@ class Trainer:
                 if done >= FINISH_READINGS and within:
                     break
         self.seconds += time.perf_counter() - started
-        return checkpoints, ranks.gather(validation, len(rows))
+        return FinishedTraining(self.network.state_dict(), checkpoints, ranks.gather(validation, len(rows)))
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -126,7 +123,7 @@ class Trainer:
             "optimizer": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),
             "monitor": self.monitor.state_dict(),
-            "budget": self.term.state_dict() if isinstance(self.term, Budget) else None,
+            "budget": self.term.state_dict() if self.term else None,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -143,23 +140,24 @@ class Trainer:
 
     def _branch(self) -> None:
         """Leave the stem's budget for this training's own."""
-        stem = self.method.stem
-        if stem and stem != self.method.limits and isinstance(self.term, Budget):
-            self.term.adopt(self.validator.counter(stem).eps)
-            self._read(self.monitor.opening(self.step), steer=True)
+        training = self.training
+        if training and training.stem and training.stem != training.limits and isinstance(self.term, Budget):
+            self.term.adopt(self.validator.counter(training.stem).eps)
+            self._read(self.monitor.first_sample(self.step), steer=True)
 
     def _begin_phase(self) -> Step:
-        warm = self.step >= self.plan.warm_up_steps
-        penalty = self.plan.shortcut_penalty if warm and self.method.explains else None
-        return self._step_of(
-            self.network, partial(of_images, self.network, self.term if warm else None, penalty)
-        )
+        warming_up = self.step < self.plan.warm_up_steps
+        objective = Objective(self.validator.facts) if warming_up else self.objective
+        return self._step_of(self.network, partial(objective.of_images, self.network))
 
     def _step_of(self, model: nn.Module, losses: Losses) -> Step:
-        return Step(model, losses, self.optimizer, self.scaler, self.loss, self.plan.cuda_graph)
+        captured = self.plan.cuda_graph and (self.term is None or self.term.capturable)
+        return Step(model, losses, self.optimizer, self.scaler, self.loss, captured)
 
-    def _descend(self, step: Step, pieces: list[Batch], rate: float) -> None:
-        step(pieces, rate, smoothing=max(0.05, 1 / (self.step + 1)))
+    def _descend(self, step: Step, micro_batches: list[Batch], learning_rate: float) -> None:
+        step(micro_batches, learning_rate, smoothing=max(0.05, 1 / (self.step + 1)))
+        if self.term and self.step >= self.plan.warm_up_steps:
+            self.term.after_step()
         self.step += 1
 
     @torch.no_grad()
@@ -168,7 +166,7 @@ class Trainer:
         encoded = [
             (self.network.features(*augment(piece.inputs, piece.changes, piece.masks)), *piece[1:-1])
             for step in range(self.step, self.step + count)
-            for piece in self.loader.pieces(step)
+            for piece in self.loader.micro_batches(step)
         ]
         return Batch(*map(torch.cat, zip(*encoded, strict=True)))
 
@@ -204,11 +202,26 @@ class Trainer:
         return torch.optim.AdamW(model.parameters(), weight_decay=weight_decay, fused=fused)
 
 
+def _objective(validator: Validator, plan: Plan, training: Training | None) -> Objective:
+    if training is None:
+        return Objective(validator.facts)
+    method, problem = training.method, validator.problem(training.limits, plan.regularizer)
+    term = method.loss_term(problem, training.parameters)
+    if not isinstance(term, LossTerm | None):
+        raise InputError(
+            f"`loss_term` of method {method.name!r} must return a LossTerm or None, not {term!r}"
+        )
+    if term and list(term.parameters()):
+        raise InputError(
+            f"no optimiser would train the loss term of {method.name!r}; give it buffers instead"
+        )
+    explains = term and method.needs_explanation(problem, training.parameters)
+    return Objective(validator.facts, term, plan.shortcut_penalty if explains else None)
+
+
 def _initial_network(dataset: Dataset, plan: Plan, seed: int) -> Network:
-    size, channels = dataset.preprocessing.size, dataset.preprocessing.channels
-    torch.manual_seed(seed)
-    backbone = build_backbone(plan.backbone, size, channels, plan.pretrained, plan.backbone_weights)
-    network = Network(backbone, size, channels, dataset.cohort.rules, plan.architecture == "bottleneck")
+    torch.default_generator.manual_seed(seed)
+    network = plan.network(dataset).build(plan.pretrained, plan.backbone_weights)
     network.precision = plan.precision
     rows = dataset.cohort.rows("train")
     sample = torch.from_numpy(dataset.images[rows[:: max(1, len(rows) // 128)]]).float().flatten(0, 2)

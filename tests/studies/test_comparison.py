@@ -155,7 +155,7 @@ def test_the_test_split_does_not_change_the_model(run, own_task):
     settings |= {"data": task, "recipe": replace(QUICK, image_size=None)}
     before, rng, test = run("before", **settings), np.random.default_rng(0), table["split"] == "test"
     for name in table["image"][test]:
-        Image.fromarray(rng.integers(0, 256, (30, 70, 3), dtype=np.uint8)).save(task.parent / name)
+        Image.fromarray(rng.integers(0, 256, (30, 70), dtype=np.uint8)).save(task.parent / name)
     table.loc[test, ["grade", "view", *EDEMA.findings]] = ["severe", "A new view", *"1010101"]
     table.to_csv(task.parent / "labels.csv", index=False)
     after = run("after", **settings)
@@ -169,8 +169,8 @@ def test_earlier_results_are_never_overwritten_or_mixed(run, own_task, tmp_path)
     task, table = own_task
     written = (run(data=task).folder / "results.csv").stat().st_mtime_ns
     assert (run(data=task).folder / "results.csv").stat().st_mtime_ns == written
-    with pytest.raises(InputError, match="holds the results of another --eps"):
-        run(data=task, eps=(0.1,))
+    with pytest.raises(InputError, match="holds the results of another --steps"):
+        run(data=task, recipe=replace(QUICK, steps=21))
     table.loc[0, "grade"] = "mild" if table["grade"][0] == "none" else "none"
     table.to_csv(task.parent / "labels.csv", index=False)
     with pytest.raises(InputError, match="other images, labels or rules"):
@@ -193,12 +193,14 @@ def test_budgets_for_either_rule_each_class_and_each_subgroup(run, quiet):
 
 
 def test_collapse_and_unreachable_budgets_are_named(run):
-    weights = {"penalty_weights": (1000, 0), "recipe": replace(QUICK, steps=60, warm_up=0)}
+    weights = {"penalty_weights": (1000, 0), "recipe": replace(QUICK, steps=240, image_size=24)}
     row = run(methods=("penalty",), eps=(), eps_incompatible=0.05, **weights).rows.iloc[0]
     assert row.verdict == "met by collapse"
     assert "is hardly ever predicted" in row.collapsed
     helpless = replace(QUICK, learning_rate=1e-9, finish=False)
-    assert run("hard", eps=(0.001,), recipe=helpless).rows["verdict"][0] == "out of reach"
+    assert run("untrained", eps=(0.9,), recipe=helpless).rows["verdict"][0] == "did not learn"
+    too_late = replace(QUICK, steps=200, image_size=24, warm_up=0.99, finish=False)
+    assert run("hard", eps=(0.001,), recipe=too_late).rows["verdict"][0] == "out of reach"
 
 
 def test_a_loose_budget_is_slack(run):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from lagrange_consistency import Comparison, Limits, Recipe, compare
-from lagrange_consistency.studies.frontier import stem_of
+from lagrange_consistency.studies.stems import stem_of
 from lagrange_consistency.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("no_reporting")
@@ -28,7 +28,12 @@ def test_a_frontier_takes_fewer_steps_and_each_budget_its_own_target(
     rate, steps = Trainer._learning_rate, []
     monkeypatch.setattr(Trainer, "_learning_rate", lambda run: (steps.append(run.step), rate(run))[1])
     settings = Comparison(
-        small_phantom, (0.5, 0.3, 0.2), methods=("lagrangian",), recipe=QUICK, out=tmp_path / "a"
+        small_phantom,
+        (0.5, 0.3, 0.2),
+        methods=("lagrangian",),
+        share_budgets=True,
+        recipe=QUICK,
+        out=tmp_path / "a",
     )
     together = compare(settings, quiet)
     assert steps == [*range(30), *[*range(30, 40)] * 3]
@@ -52,6 +57,11 @@ def test_a_branch_that_ends_over_its_target_is_also_trained_alone(
     monkeypatch.setattr("lagrange_consistency.training.trainer.FINISH_RATE", 0)
     helpless = replace(QUICK, learning_rate=1e-9, steps=8)
     settings = Comparison(
-        small_phantom, (0.003, 0.002, 0.001), methods=("lagrangian",), recipe=helpless, out=tmp_path
+        small_phantom,
+        (0.003, 0.002, 0.001),
+        methods=("lagrangian",),
+        share_budgets=True,
+        recipe=helpless,
+        out=tmp_path,
     )
     assert compare(settings, quiet).rows["trainings"].tolist() == [2, 1, 2]

@@ -8,7 +8,7 @@ import pytest
 
 from lagrange_consistency import Results, storage
 from lagrange_consistency.cli import main
-from lagrange_consistency.training import cache as workshop
+from lagrange_consistency.studies.jobs import calls
 from lagrange_consistency.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("no_reporting")
@@ -29,7 +29,7 @@ def contents(folder):
 
 def killed_while_writing(task, out, pattern, count):
     """Runs in a process of its own, which dies just before the count-th such file is put in place."""
-    workshop.CHECKPOINT_SECONDS = workshop.CHECKPOINT_SPACING = 0
+    calls.CHECKPOINT_SECONDS = calls.CHECKPOINT_SPACING = 0
     replace, seen = Path.replace, []
 
     def dying(scratch, path):
@@ -72,8 +72,8 @@ _KILL = "import runpy; runpy.run_path({file!r})['killed_while_writing'](*{argume
 
 
 def test_ctrl_c_loses_no_step_that_was_saved(small_phantom, tmp_path, unbroken, monkeypatch, capsys):
-    monkeypatch.setattr(workshop, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(workshop, "CHECKPOINT_SPACING", 0)
+    monkeypatch.setattr(calls, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(calls, "CHECKPOINT_SPACING", 0)
     rate, steps = Trainer._learning_rate, []
 
     def interrupted(trainer):

@@ -4,32 +4,38 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from lagrange_consistency import EDEMA, Budget, Recipe, Tuning, tune
+from lagrange_consistency import EDEMA, Budget, Limits, Problem, Recipe, Tuning, tune
 from lagrange_consistency.budget.counting import MeasuredRates
-from lagrange_consistency.logic.rules import RULES
+from lagrange_consistency.methods.fixed_weights import Penalty, Semantic
+from lagrange_consistency.methods.method import ValidationScore
 from lagrange_consistency.studies.search import search
-from lagrange_consistency.training.validation import ValidationScore
 
-GAUGE, TARGETS = Budget(EDEMA, 0.05).counter, np.full(2, 0.035)
+PROBLEM = Problem(EDEMA, Limits.of(0.05), "true-max", Budget(EDEMA, 0.05).counter)
+TARGETS = np.full(2, 0.035)
 QUICK = Recipe(steps=16, image_size=16, batch_size=16, device="cpu")
 
 
-def simulated(needed, slope):
-    """Trainings whose rates reach their targets at the weights `needed`. Any weight costs accuracy."""
+def searched(method, needed, slope):
+    """Search simulated trainings, whose rates reach their targets at the weights `needed`."""
 
-    def train(weights):
-        rates = TARGETS * (np.array(needed) / weights) ** slope
-        return SimpleNamespace(
-            weights=weights, score=ValidationScore(MeasuredRates(rates, TARGETS), 1 - sum(weights) / 100)
-        )
+    def train(parameters):
+        yield []
+        weights = tuple(parameters.values())
+        reading = MeasuredRates(TARGETS * (np.array(needed) / weights) ** slope, TARGETS)
+        accuracy = 1 - sum(weights) / 100
+        return SimpleNamespace(name=str(weights), weights=weights, score=ValidationScore(reading, accuracy))
 
-    return train
+    task = search(method, PROBLEM, 0, train, save=lambda study: None)
+    with pytest.raises(StopIteration) as ended:
+        while True:
+            next(task)
+    return ended.value.value
 
 
 @pytest.mark.parametrize("slope", [0.3, 0.6, 1.2])
 @pytest.mark.parametrize("needed", [(0.03, 8), (1, 1), (20, 0.2)])
 def test_eight_trials_home_in_on_both_targets(needed, slope):
-    trials = search(RULES, 8, GAUGE, simulated(needed, slope))
+    trials = searched(Penalty(), needed, slope)
     rates = max(trials, key=lambda trial: trial.score.rank).score.reading.rates
     assert (rates <= TARGETS).all() and (rates > 0.7 * TARGETS).all()
     assert len({trial.weights for trial in trials}) == 8
@@ -37,7 +43,7 @@ def test_eight_trials_home_in_on_both_targets(needed, slope):
 
 @pytest.mark.parametrize("needed", [1e-4, 1e3])
 def test_a_target_beyond_the_range_is_followed_to_its_end(needed):
-    weights = [trial.weights[0] for trial in search(["semantic"], 5, GAUGE, simulated([needed] * 2, 0.6))]
+    weights = [trial.weights[0] for trial in searched(Semantic(), [needed] * 2, 0.6)]
     assert len(set(weights)) == 5
     assert pytest.approx(np.clip(needed, 0.01, 30), rel=0.15) in weights
     assert 0.01 <= min(weights) <= max(weights) <= 30

@@ -283,7 +283,8 @@ from lagrange_consistency import Results
 from lagrange_consistency.studies.tracking import Tracker
 with Tracker(Results({folder!r}), False, print):
     assert "mlflow" not in sys.modules
-assert os.environ["MLFLOW_DISABLE_TELEMETRY"] == "true"
+assert "MLFLOW_DISABLE_TELEMETRY" not in os.environ
+assert sys.modules["mlflow"].telemetry.get_telemetry_client() is None
 assert sys.modules["mlflow"].active_run() is None
 """
     shutil.copytree(copy.folder, tmp_path / "other")

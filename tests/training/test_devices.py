@@ -14,16 +14,18 @@ from lagrange_consistency import Comparison, InputError, Limits, Recipe, compare
 from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.dataset import Masks
 from lagrange_consistency.data.loading import load_dataset
+from lagrange_consistency.methods.fixed_weights import Semantic
+from lagrange_consistency.methods.lagrangian import Lagrangian
+from lagrange_consistency.methods.method import Training
 from lagrange_consistency.shortcuts.penalties import PENALTIES
 from lagrange_consistency.training import loader
 from lagrange_consistency.training.defaults import make_plan
-from lagrange_consistency.training.methods import Method
 from lagrange_consistency.training.trainer import Trainer
 from lagrange_consistency.training.validation import Validator
 
-LAGRANGIAN = Method("lagrangian", limits=Limits.of(0.1))
-SHORTCUT = Method("lagrangian", limits=Limits.of(0.1, shortcut=0.1))
-SEMANTIC = Method("semantic", (("semantic", 1.0),))
+LAGRANGIAN = Training(Lagrangian(), Limits.of(0.1))
+SHORTCUT = Training(Lagrangian(), Limits.of(0.1, shortcut=0.1))
+SEMANTIC = Training(Semantic(), Limits.of(0.1), {"semantic": 1.0})
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +35,7 @@ def dataset(small_phantom):
 
 def trainer(dataset, method=LAGRANGIAN, **changes):
     """Of a plan that is changed after its checks, so that a CPU takes the GPU's options."""
-    if method.explains:
+    if method.limits.shortcut:
         corner = np.pad(np.ones((1, 4, 4, 1), np.uint8), [(0, 0), (0, 20), (0, 20), (0, 0)])
         masks = Masks(corner, np.ones(1, np.uint64), np.arange(len(dataset.images)) % 2 - 1)
         dataset = replace(dataset, masks=masks)
@@ -65,7 +67,7 @@ def trained(*arguments, **changes):
 def test_an_ordinary_step_makes_no_stray_tensor_and_reads_no_value(dataset, method, changes, monkeypatch):
     """Either would raise on the meta device."""
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (2**40, 2**40))
-    run = trainer(dataset, method, device="meta", steps=1000, warm_up_steps=0, **changes)
+    run = trainer(dataset, method, device="meta", steps=1000, warm_up=0, **changes)
     run.step = 1
     run.run(3)
     assert all(weight.grad.is_meta for weight in run.network.parameters())
@@ -74,7 +76,7 @@ def test_an_ordinary_step_makes_no_stray_tensor_and_reads_no_value(dataset, meth
 def test_accumulated_pieces_give_the_whole_batch_its_gradient(dataset):
     gradients = []
     for pieces in (1, 4):
-        run = trainer(dataset, backbone="lenet", precision="fp32", warm_up_steps=0, accumulate=pieces)
+        run = trainer(dataset, backbone="lenet", precision="fp32", warm_up=0, accumulate=pieces)
         run.run(1)
         gradients.append(torch.cat([each.grad.flatten() for each in run.network.parameters()]))
     assert gradients[0].abs().max() > 1e-3
@@ -86,8 +88,6 @@ def test_accumulated_pieces_give_the_whole_batch_its_gradient(dataset):
     [
         ({"batch_size": 16, "accumulate": 3}, "try --batch-size 15"),
         ({"batch_size": 4, "accumulate": 4}, "try --batch-size 8"),
-        ({"cuda_graph": True}, "--cuda-graph needs a GPU"),
-        ({"images_on_device": True}, "--images-on-device needs a GPU"),
     ],
 )
 def test_options_that_cannot_work_are_refused(dataset, recipe, message):
@@ -173,7 +173,7 @@ def test_a_replayed_step_follows_the_batch_the_learning_rate_and_the_multipliers
 @pytest.mark.parametrize("fast", [False, True])
 def test_each_precision_learns_on_a_gpu(dataset, precision, fast):
     options = {"cuda_graph": fast, "images_on_device": fast, "accumulate": 1 + fast}
-    run = trained(dataset, device="cuda", steps=400, warm_up_steps=200, precision=precision, **options)
+    run = trained(dataset, device="cuda", steps=400, warm_up=0.5, precision=precision, **options)
     assert isinstance(run.loader.images, torch.Tensor) == fast
     assert run.monitor.history[-1]["loss"] < 0.9 * run.monitor.history[0]["loss"]
 
@@ -193,7 +193,7 @@ def test_a_cuda_graph_takes_the_eager_steps(dataset, penalty):
 
 @pytest.mark.gpu
 def test_an_ordinary_step_does_not_wait_for_the_gpu(dataset):
-    run = trainer(dataset, device="cuda", steps=1000, warm_up_steps=0, cuda_graph=True)
+    run = trainer(dataset, device="cuda", steps=1000, warm_up=0, cuda_graph=True)
     run.run(6)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -206,7 +206,7 @@ def test_an_ordinary_step_does_not_wait_for_the_gpu(dataset):
 @pytest.mark.gpu
 @pytest.mark.usefixtures("no_reporting")
 def test_a_comparison_on_a_gpu_gives_a_model_that_a_cpu_runs(small_phantom, tmp_path, quiet):
-    recipe = Recipe(pretrained=False, steps=200, device="cuda", cuda_graph=True, images_on_device=True)
+    recipe = Recipe(pretrained=False, steps=200, device="cuda")
     settings = Comparison(
         small_phantom, (0.2,), out=tmp_path, recipe=recipe, penalty_trials=2, semantic_trials=1
     )

@@ -10,16 +10,16 @@ from lagrange_consistency import InputError, Limits, Recipe
 from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.loading import load_dataset
 from lagrange_consistency.data.schema import Augmentation
+from lagrange_consistency.methods.lagrangian import Lagrangian
+from lagrange_consistency.methods.method import Training
 from lagrange_consistency.models.backbones import build_backbone
 from lagrange_consistency.training.augment import augment, draw_changes
 from lagrange_consistency.training.batches import Sampler
 from lagrange_consistency.training.defaults import image_sizes, make_plan
-from lagrange_consistency.training.methods import Method
-from lagrange_consistency.training.symmetry import settle_symmetries
 from lagrange_consistency.training.trainer import Trainer
 from lagrange_consistency.training.validation import Validator
 
-LAGRANGIAN = Method("lagrangian", limits=Limits.of(0.1))
+LAGRANGIAN = Training(Lagrangian(), Limits.of(0.1))
 STILL = Augmentation(False, False, 0, 0, 0, 0, 0)
 
 
@@ -52,7 +52,7 @@ def test_the_state_dict_holds_everything(dataset, stop, preset):
 
 
 def test_a_shared_warm_up_changes_nothing(dataset):
-    alone, shared, warm = trainer(dataset), trainer(dataset), trainer(dataset, Method())
+    alone, shared, warm = trainer(dataset), trainer(dataset), trainer(dataset, None)
     warm.run(20)
     shared.load_state_dict(warm.state_dict())
     alone.run(40), shared.run(40), warm.run(40)
@@ -64,7 +64,7 @@ def test_a_shared_warm_up_changes_nothing(dataset):
 def test_targets_are_those_of_the_whole_split_even_if_a_sample_is_read(dataset, parts, monkeypatch):
     plan, targets = make_plan(Recipe(steps=40, batch_size=16, device="cpu"), dataset), []
     for most in (200, 50):
-        monkeypatch.setattr("lagrange_consistency.training.monitor.OPENING", most)
+        monkeypatch.setattr("lagrange_consistency.training.monitor.FIRST_SAMPLE", most)
         run = Trainer(dataset, Validator(dataset, **parts), plan, 0, LAGRANGIAN)
         run.run(21)
         targets.append(run.monitor.targets)
@@ -83,7 +83,8 @@ def test_validation_labels_enter_no_gradient(dataset):
 @pytest.mark.parametrize("one_label", [False, True])
 def test_every_value_of_a_label_weighs_the_same(dataset, one_label):
     sampler, rng = Sampler(dataset.cohort, 64, one_label), np.random.default_rng(0)
-    rows, labels, weights = map(np.concatenate, zip(*(sampler.draw(rng) for _ in range(4000)), strict=True))
+    rows, weights = map(np.concatenate, zip(*(sampler.draw(rng) for _ in range(4000)), strict=True))
+    labels = np.column_stack([dataset.cohort.classes[rows], dataset.cohort.findings[rows]]).clip(0)
     scale = 2 if one_label else 1
     mass = [scale * np.bincount(*pair) / len(rows) for pair in zip(labels.T, weights.T, strict=True)]
     assert mass[0] == pytest.approx([1 / 4] * 4, rel=0.1)
@@ -107,58 +108,30 @@ def test_augmentation_differs_by_image_and_can_be_turned_off(dataset):
     assert (mirrored ^ same).all() and mirrored.any() and same.any()
 
 
-SHAPES = {
-    "dot": np.clip(3 - np.hypot(*np.mgrid[-5:6, -5:6]), 0, 1),
-    "big dot": np.clip(5 - np.hypot(*np.mgrid[-5:6, -5:6]), 0, 1),
-    "level": np.ones((2, 9)),
-    "upright": np.ones((9, 2)),
-    "rising": np.eye(9)[::-1],
-    "falling": np.eye(9),
-}
+@pytest.mark.parametrize("seed", range(3))
+def test_no_flip_or_large_turn_is_used_unless_the_task_asks(dataset, seed):
+    """These images say nothing of their labels, so no test of them could forbid a flip."""
+    noise = np.random.default_rng(seed).integers(0, 256, dataset.images.shape, dtype=np.uint8)
+    used = make_plan(Recipe(device="cpu"), replace(dataset, images=noise)).augmentation
+    assert (used.horizontal_flip, used.vertical_flip, used.rotation) == (False, False, 15)
 
 
-@pytest.mark.parametrize(
-    ("shapes", "side", "expected"),
-    [
-        (("dot", "big dot"), None, (True, True, 180)),
-        (("dot", "dot"), 1, (False, True, 15)),
-        (("dot", "dot"), 0, (True, False, 15)),
-        (("level", "upright"), None, (True, True, 15)),
-        (("rising", "falling"), None, (False, False, 15)),
-    ],
-)
-def test_flips_and_turns_are_used_only_where_labels_allow(dataset, shapes, side, expected):
-    rng, size = np.random.default_rng(0), len(dataset.images)
-    images = rng.integers(0, 40, (size, 48, 48, 1), dtype=np.uint8)
-    classes = rng.integers(0, 2, size)
-    for image, label in zip(images, classes, strict=True):
-        shape = SHAPES[shapes[label]]
-        centre = rng.integers(14, 35, 2)
-        if side is not None:
-            centre[side] = rng.integers(8, 20) + 20 * label
-        top, left = centre - np.array(shape.shape) // 2
-        image[top : top + shape.shape[0], left : left + shape.shape[1], 0] += (200 * shape).astype(np.uint8)
-    classes[100:] = -1
-    cohort = replace(dataset.cohort, classes=classes, findings=np.full((size, 7), -1))
-    found = settle_symmetries(replace(dataset, images=images, cohort=cohort))
-    assert (found.horizontal_flip, found.vertical_flip, found.rotation) == expected
-
-
-def test_the_task_file_overrules_the_symmetry_test(dataset):
+def test_the_task_file_chooses_flips_and_turns(dataset):
     chosen = Augmentation(horizontal_flip=True, vertical_flip=True, rotation=3)
-    assert settle_symmetries(replace(dataset, cohort=replace(dataset.cohort, augmentation=chosen))) == chosen
+    asking = replace(dataset, cohort=replace(dataset.cohort, augmentation=chosen))
+    assert make_plan(Recipe(device="cpu"), asking).augmentation == chosen
 
 
 def test_the_thesis_preset(dataset):
     recipe = Recipe(preset="thesis")
     plan = make_plan(recipe, dataset)
-    assert (plan.backbone, image_sizes(recipe)[1], plan.batch_size) == ("resnet18", 224, 32)
+    assert (plan.backbone, image_sizes(recipe, "cpu")[1], plan.batch_size) == ("resnet18", 224, 32)
     assert (plan.learning_rate, plan.weight_decay, plan.cosine) == (2e-4, 0, False)
     assert plan.one_label and plan.keep_most_accurate and plan.augmentation.horizontal_flip
 
 
 def test_the_thesis_preset_keeps_the_most_accurate_checkpoint(dataset):
-    run = trainer(dataset, Method(), preset="thesis", backbone="small", steps=80, warm_up=0, finish=False)
+    run = trainer(dataset, None, preset="thesis", backbone="small", steps=80, warm_up=0, finish=False)
     run.run(80)
     assert run.best["accuracy"] == max(entry["accuracy"] for entry in run.monitor.history[1:])
     run.finish()

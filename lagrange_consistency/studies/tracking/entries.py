@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lagrange_consistency.logic.rules import RULES
-from lagrange_consistency.results.reader import KEY, Results
+from lagrange_consistency.results.format import KEY
+from lagrange_consistency.results.reader import Results
 from lagrange_consistency.settings import Limits
 from lagrange_consistency.studies.tracking.keys import RESULT, STUDY, TRAINING, class_key, finding_key, safe
 
@@ -85,12 +85,12 @@ def row_entries(results: Results, records: Mapping[str, dict[str, Any]]) -> list
         tags = _common_tags(results, RESULT) | {column: row[column] for column in _TEXT if row[column]}
         if takes := params["method"] == method and row["training"] not in taken:
             taken.add(row["training"])
-        params |= {"method": method, "eps": eps, "limited": " ".join(limits[eps].by_rate())}
+        params |= {"method": method, "eps": eps, "limited": " ".join(limits[eps].by_rate(results.rules))}
 
         scores = {column: row[column] for column in numbers} | _by_predicted_class(
             results, row["predictions"]
         )
-        for finding, each in zip(results.rules.findings, findings[key], strict=True):
+        for finding, each in zip((each.name for each in results.rules.variables), findings[key], strict=True):
             scores |= {finding_key(kind, finding): each[kind] for kind in ("accuracy", "balanced_accuracy")}
         for each in budgets[key]:
             if each["name"] not in scores:  # a subgroup's
@@ -150,5 +150,5 @@ def _by_predicted_class(results: Results, predictions: str) -> dict[str, float]:
     return {
         class_key(rule, name): float(np.mean(own & (classes == index)))
         for index, name in enumerate(results.rules.classes)
-        for rule, own in zip(RULES, broken.T, strict=True)
+        for rule, own in zip(results.rules.names, broken.T, strict=True)
     }

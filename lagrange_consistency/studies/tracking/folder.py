@@ -11,7 +11,8 @@ from urllib.parse import urlencode
 from filelock import FileLock
 
 from lagrange_consistency import storage
-from lagrange_consistency.results.reader import MANIFEST, Results
+from lagrange_consistency.results.format import MANIFEST
+from lagrange_consistency.results.reader import Results
 from lagrange_consistency.studies.tracking import entries
 from lagrange_consistency.studies.tracking.entries import Entry
 from lagrange_consistency.studies.tracking.keys import STUDY, TRAINING
@@ -29,11 +30,6 @@ def token(folder: Path) -> str:
     if not file.exists():
         storage.write_bytes(file, uuid.uuid4().hex.encode())
     return uuid.UUID(file.read_text().strip()).hex
-
-
-def share_token(folder: Path, *common: str) -> None:
-    """Give each worker's folder the same token, and so the same runs."""
-    storage.write_bytes(folder / TOKEN, uuid.uuid5(uuid.NAMESPACE_OID, repr(common)).hex.encode())
 
 
 def is_complete(folder: Path) -> bool:

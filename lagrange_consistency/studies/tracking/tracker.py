@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 
 from lagrange_consistency.results.reader import Results
 from lagrange_consistency.studies.tracking import backlog
@@ -18,7 +18,7 @@ ATTEMPTS = 3  # at the last pass
 class Tracker:
     """Logs a results folder while its study runs, and the results once the block ends without an error.
 
-    A failure to log raises nothing: `say` gets one line. Workers that log one study each wait their `turn`.
+    A failure to log raises nothing: `say` gets one line.
     """
 
     def __init__(
@@ -26,9 +26,8 @@ class Tracker:
         results: Results,
         log_images: bool,
         say: Callable[[str], None],
-        turn: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> None:
-        self.results, self.log_images, self.say, self.turn = results, log_images, say, turn
+        self.results, self.log_images, self.say = results, log_images, say
         self._experiment, self._status = experiment_name(), "RUNNING"
         self._store: Store | None = None
         self._failure: str | None = "no answer"  # None once the study is logged
@@ -82,8 +81,7 @@ class Tracker:
         store = self._store = self._store or Store()
         reminder = backlog.remember(store, self._experiment, self.results.folder, self.log_images)
         store.open()
-        with self.turn():
-            log_folder(store, self._experiment, self.results, self.log_images, status)
+        log_folder(store, self._experiment, Results(self.results.folder), self.log_images, status)
         if status == "FINISHED":
             self._failure = None
             with suppress(OSError):

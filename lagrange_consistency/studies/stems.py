@@ -1,4 +1,4 @@
-"""Which budgets of a frontier share most of one training."""
+"""With `share_budgets`, nearby budgets branch off one training, which is called their stem."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ TIGHTER, LOOSER = 2.0, 2.5  # the largest factors between a branch's budget and 
 
 
 def stem_of(limits: Limits, budgets: Sequence[Limits], plan: Plan) -> Limits | None:
-    """The budget whose training this one follows up to the plan's branch step, which may be itself.
+    """Return the budget whose training this one follows up to the branch step, which may be itself.
 
     A branch has few steps left, so it relies on the finish, and on going on from its own last checkpoint.
     """

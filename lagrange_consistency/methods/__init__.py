@@ -1,0 +1,1 @@
+"""The methods that a study compares. Ours use the same interface, `Method`, as a user's own."""
