@@ -1,5 +1,6 @@
 """Works on many files at once, in threads or processes where that pays."""
 
+import multiprocessing
 import os
 import time
 import warnings
@@ -13,7 +14,8 @@ from lagrange_consistency.processes import cores, follow_parent
 QUICK_FILE = 3e-4  # seconds to decode one; below it, threads lose more to Python's lock than they gain
 MOST_WORKERS = 16
 PROCESS_START = 1.0  # seconds until a new process has imported the decoders
-_TOLERATED = 0.1  # seconds of slowness before threads start, since a first file also loads its decoder
+_TOLERATED = 0.1  # seconds of slowness before threads start
+_FIRST_ITEM = 0.5  # seconds that the first item may take uncounted, since it also loads a decoder
 _THREADS_SCALE = 10  # times `quick`: an item this slow spends most of its time outside Python's lock
 
 Item = TypeVar("Item")
@@ -37,22 +39,25 @@ def in_parallel(
     workers = MOST_WORKERS if waiting else min(cores(), MOST_WORKERS)
 
     def results(stack: ExitStack) -> Iterator[Result]:
-        behind, spent, computed = 0.0, 0.0, 0.0
+        behind, spent, computed, timed = 0.0, 0.0, 0.0, 0
         for done, item in enumerate(items, 1):
             started, started_cpu = time.monotonic(), time.thread_time()
             result = work(item)
-            seconds = time.monotonic() - started
-            behind, spent = max(0.0, behind + seconds - quick), spent + seconds
-            computed += (time.thread_time() - started_cpu) * (done > 1)  # the first also loads a decoder
+            seconds, cpu_seconds = time.monotonic() - started, time.thread_time() - started_cpu
             yield result
-            if processes and spent > _TOLERATED:
-                each = computed / max(done - 1, 1)
-                saved = each * (len(items) - done) * (1 - 1 / workers)
-                if each < _THREADS_SCALE * quick and saved > 2 * PROCESS_START:
+            if done == 1 and seconds < _FIRST_ITEM:
+                continue
+            behind = max(0.0, behind + seconds - quick)
+            spent, computed, timed = spent + seconds, computed + cpu_seconds, timed + 1
+            if processes and spent > _TOLERATED and computed / timed < _THREADS_SCALE * quick:
+                saved = computed / timed * (len(items) - done) * (1 - 1 / workers)
+                if saved > 2 * PROCESS_START and not multiprocessing.current_process().daemon:
                     yield from _in_processes(work, items[done:], workers, stack)
                     return
             if behind > _TOLERATED:
-                pool = ThreadPoolExecutor(workers)
+                # Half of a quick item holds Python's lock, and further threads would only wait for it.
+                useful = max(2, int(2 * spent / timed / quick))
+                pool = ThreadPoolExecutor(workers if waiting else min(workers, useful))
                 stack.callback(pool.shutdown, cancel_futures=True)
                 yield from pool.map(work, items[done:])
                 return

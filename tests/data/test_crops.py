@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -78,8 +76,7 @@ def test_a_mask_follows_the_pixel_aspect_of_its_image(task, tmp_path):
 def test_lesions_of_one_picture_stay_in_one_split(task, images, tmp_path, refusal):
     columns = box_columns([BOX, (4, 4, 20, 20), BOX])
     keys = {"crop": BY_BOX, "duplicate_images": "leave_out"}
-    cohort = cohort_of(task, images[:2], images[2:], columns, **keys)
-    together = load_dataset(replace(cohort, paths=[images[0], images[0], images[1]]), 32)
+    together = dataset_of(task, [images[0], images[0]], [images[1]], columns, **keys)
     assert together.copies[0] == together.copies[1] and "" not in together.cohort.split
     assert "one image" in refusal(check_leaks, together.with_split(np.array(["train", "test", "test"])))
     copy = save(tmp_path / "copy.jpg", SCENES[0])

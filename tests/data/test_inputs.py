@@ -5,6 +5,7 @@ import openpyxl
 import pydicom
 import pytest
 
+from lagrange_consistency.commands.predict import predict
 from lagrange_consistency.data.dataset import Preprocessing
 from lagrange_consistency.data.inputs import read_inputs
 from tests.data.image_files import dicom, predicted, save, scene
@@ -58,3 +59,13 @@ def test_a_sheet_is_chosen():
         sheet.append([f"{name}.png"])
     book.save("t.xlsx")
     assert read_inputs("t.xlsx", MODEL, sheet="new").names == ["new.png"]
+
+
+def test_the_command_takes_a_range_and_says_what_it_skipped(request, capsys):
+    (model,) = request.config.rootpath.glob("tests/stored/format-1/models/*.safetensors")
+    save("in/a.png", SCENE)
+    save("in/b.png", SCENE.astype(np.uint16) + 1000)
+    Path("in/notes.txt").touch()
+    predict(model, [Path("in")], Path("out.csv"), grey_range=(1000, 1255))
+    first, second = (line.partition(",")[2] for line in Path("out.csv").read_text().splitlines()[1:])
+    assert first == second and "Skipped 1 of the files, such as 'in/notes.txt'" in capsys.readouterr().out
