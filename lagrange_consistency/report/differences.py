@@ -1,4 +1,4 @@
-"""Paired differences in balanced accuracy, with intervals over seeds and test patients."""
+"""These functions give a method's figures, and its differences from others, with intervals."""
 
 import math
 from functools import lru_cache
@@ -6,33 +6,57 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from lagrange_consistency.errors import InputError
+from lagrange_consistency.logic.rules import Rules
+from lagrange_consistency.models import prediction_reader
+from lagrange_consistency.report import metrics
+from lagrange_consistency.report.intervals import Difference, Estimate
+from lagrange_consistency.report.roles import subject_name
 from lagrange_consistency.report.summary import ACCURACIES
 from lagrange_consistency.results.reader import Results
 
-OURS = "lagrangian"
 
-# Several tables need the same predictions files.
-decisions = lru_cache(maxsize=128)(Results.decisions)
+class Answers(NamedTuple):
+    """These are the contents of one predictions file, as arrays."""
+
+    classes: np.ndarray  # [N]
+    findings: np.ndarray  # [N, K] of 0 and 1
+    class_probabilities: np.ndarray  # [N, C]
+    finding_probabilities: np.ndarray  # [N, K]
 
 
-class Difference(NamedTuple):
-    """The first method less the second, as a share. NaN where the labels cannot tell."""
+@lru_cache(maxsize=64)
+def answers(results: Results, predictions: str) -> Answers:
+    """Read a file of the `predictions` column once, however many tables and figures need it."""
+    table, rules = results.predictions(predictions), results.rules
+    return Answers(*prediction_reader.decisions(table, rules), *prediction_reader.probabilities(table, rules))
 
-    difference: float
-    low: float
-    high: float
-    seeds: int
 
-    @property
-    def ahead(self) -> int:
-        """1 or -1 if the first or the second is ahead beyond the noise, and else 0.
+def finding_values(findings: np.ndarray, rules: Rules) -> np.ndarray:
+    """Turn columns [N, K] into one value for each finding [N, V]: 0 or 1, a category's position, or -1."""
+    values = findings[:, [each.columns[0] for each in rules.variables]].astype(np.int16)
+    for position, each in enumerate(rules.variables):
+        if each.categories:
+            chosen = findings[:, list(each.columns)] == 1
+            values[:, position] = np.where(chosen.any(axis=1), chosen.argmax(axis=1), -1)
+    return values
 
-        One seed shows nothing of the noise of training, so it puts no method ahead.
-        """
-        return 0 if self.seeds < 2 else int(self.low > 0) - int(self.high < 0)
+
+def estimates(results: Results, rows: pd.DataFrame, confidence: float = 0.95) -> dict[str, Estimate]:
+    """Return one method's `balanced_accuracy`, `finding_balanced_accuracy` and `auc`, with intervals.
+
+    `rows` has one row of `Results.rows` for each seed. If the classes are ordered, there is also `kappa`.
+    """
+    classes, groups, own = results.truth["classes"], results.truth["groups"], _by_seed(results, rows)
+    found = {
+        name: metrics.balanced_mean(hits, labels, groups, confidence)
+        for name, (hits, labels) in _hits(results, own).items()
+    }
+    found["auc"] = metrics.auc(own.class_probabilities, classes, groups, confidence)
+    if results.manifest.get("ordinal"):
+        found["kappa"] = metrics.weighted_kappa(own.classes, classes, groups, confidence)
+    return found
 
 
 def paired_difference(
@@ -41,83 +65,83 @@ def paired_difference(
     results_b: Results,
     rows_b: pd.DataFrame,
     confidence: float = 0.95,
+    auc: bool = False,
 ) -> dict[str, Difference]:
-    """A less B, in `balanced_accuracy` and in `finding_balanced_accuracy`.
+    """Return A less B in `balanced_accuracy`, `finding_balanced_accuracy` and, if asked, `auc`.
 
-    Each side is one row of its `Results.rows` for each seed. The two folders may be one and the same.
+    Each side is one row of its `Results.rows` for each seed, and only the seeds that both have count. The two
+    folders may be one and the same.
     """
-    truth, seeds = results_a.truth, sorted(rows_a["seed"])
-    if not seeds or seeds != sorted(rows_b["seed"]) or len(set(seeds)) < len(seeds):
-        raise InputError("a paired difference needs one row for each seed, and the same seeds on both sides")
+    seeds = set(rows_a["seed"]) & set(rows_b["seed"])
+    if not seeds or not (rows_a["seed"].is_unique and rows_b["seed"].is_unique):
+        raise InputError("a paired difference needs one row for each seed, and a seed that both sides have")
     if results_a is not results_b and not _same_images(results_a, rows_a, results_b, rows_b):
         raise InputError(f"{results_a.folder} and {results_b.folder} differ in their test images or labels")
     a, b = (
-        zip(*(decisions(results, file) for file in rows.sort_values("seed")["predictions"]), strict=True)
+        _by_seed(results, rows[rows["seed"].isin(seeds)])
         for results, rows in ((results_a, rows_a), (results_b, rows_b))
     )
-    # A finding has a balanced accuracy only if it has both positive and negative labels.
-    scored = (truth["findings"] == 0).any(axis=0) & (truth["findings"] == 1).any(axis=0)
-    labels = truth["classes"][:, None], np.where(scored, truth["findings"], -1)
-    found = {}
-    for metric, own, *sides in zip(ACCURACIES, labels, a, b, strict=True):
-        first, second = (np.stack(side).reshape(len(seeds), *own.shape) == own for side in sides)
-        found[metric] = balanced_difference(first.astype(np.int8) - second, own, truth["groups"], confidence)
+    classes, groups, theirs = results_a.truth["classes"], results_a.truth["groups"], _hits(results_b, b)
+    found = {
+        name: balanced_difference(hits - theirs[name][0], labels, groups, confidence)
+        for name, (hits, labels) in _hits(results_a, a).items()
+    }
+    if auc:
+        probabilities = a.class_probabilities, b.class_probabilities
+        found["auc"] = metrics.auc_difference(*probabilities, classes, groups, confidence)
     return found
 
 
 def balanced_difference(
     gains: np.ndarray, labels: np.ndarray, groups: np.ndarray, confidence: float = 0.95
 ) -> Difference:
-    """From `gains` [seeds, N, J], which are 1 where only A is right and -1 where only B is.
-
-    Each value of each column of `labels` [N, J] weighs the same, and -1 is unknown. The variance is that
-    over patients of the mean over seeds, plus that between seeds, with Welch's degrees of freedom.
-    """
-    seeds, (image, column) = len(gains), np.nonzero(labels >= 0)
-    if not len(image):
-        return Difference(math.nan, math.nan, math.nan, seeds)
-    cell = column * (int(labels.max()) + 1) + labels[image, column]
-    sizes = np.bincount(cell)
-    size = sizes[cell]
-    weights, known = 1 / (size * np.count_nonzero(sizes)), gains[:, image, column]
-    by_seed, by_image = known @ weights, known.mean(axis=0)
-    # A label that only one image has cannot give its own mean, so that image's whole gain counts as noise.
-    centred = np.where(size > 1, by_image - np.bincount(cell, by_image)[cell] / size, by_image)
-    influence = weights * centred * np.sqrt(size / (size - 1).clip(1))
-    by_patient = np.bincount(np.unique(groups, return_inverse=True)[1][image], influence)
-    labelled = groups[np.unique(image)]
-    mean, patients = float(by_seed.mean()), len(np.unique(labelled))
-    if patients < 2:
-        return Difference(mean, math.nan, math.nan, seeds)
-    parts = [((by_patient**2).sum() * (1 - 1 / len(labelled)) / (1 - 1 / patients), patients - 1)]
-    if seeds > 1:
-        parts.append((by_seed.var(ddof=1) / seeds, seeds - 1))
-    half = 0.0
-    if (variance := sum(part for part, _ in parts)) > 0:
-        freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)
-        half = float(stdtrit(freedom, (1 + confidence) / 2)) * math.sqrt(variance)
-    return Difference(mean, max(mean - half, -1.0), min(mean + half, 1.0), seeds)
+    """Return a difference in balanced accuracy. `gains` [S, N, J] is 1 or -1 where only A or B is right."""
+    return Difference(*metrics.balanced_mean(gains, labels, groups, confidence, lowest=-1), len(gains))
 
 
-def difference_table(results: Results, method: str = OURS) -> pd.DataFrame:
-    """`method` less each other method, at the study's confidence: a row for each eps, other and metric.
+def difference_table(results: Results, method: str | None = None) -> pd.DataFrame:
+    """Return `method` less each other method, with a row for each eps, other method and metric.
 
-    `winner` is empty where the difference is within the noise.
+    The default is the method that the report is about. Intervals are at the study's confidence, and `winner`
+    is empty where the difference is within the noise. Methods that share no seed are not compared.
     """
     confidence, records = results.manifest["settings"]["confidence"], []
     for eps, rows in results.rows.groupby("eps", sort=False):
-        sides = dict(list(rows.groupby("method", sort=False)))
-        if (own := sides.pop(method, None)) is None:
+        sides, name = dict(list(rows.groupby("method", sort=False))), method or subject_name(results, rows)
+        if (own := sides.pop(name, None)) is None:
             continue
         for other, theirs in sides.items():
-            for metric, found in paired_difference(results, own, results, theirs, confidence).items():
+            if not theirs["seed"].isin(own["seed"]).any():
+                continue
+            for metric, found in paired_difference(
+                results, own, results, theirs, confidence, auc=True
+            ).items():
                 if not math.isnan(found.difference):
-                    records.append((eps, method, other, metric, *found, ("", method, other)[found.ahead]))
+                    records.append((eps, name, other, metric, *found, ("", name, other)[found.ahead]))
     return pd.DataFrame(records, columns=["eps", "method", "other", "metric", *Difference._fields, "winner"])
 
 
+def _by_seed(results: Results, rows: pd.DataFrame) -> Answers:
+    """Return the answers of several rows, with a leading axis of seeds in rising order."""
+    each = [answers(results, file) for file in rows.sort_values("seed")["predictions"]]
+    return Answers(*map(np.stack, zip(*each, strict=True)))
+
+
+def _hits(results: Results, own: Answers) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Return, for each balanced accuracy, whether each answer is right [S, N, J], and the labels [N, J]."""
+    values = finding_values(results.truth["findings"], results.rules)
+    # A finding has a balanced accuracy only if its labels have two values or more.
+    is_scored = ((values >= 0) & (values != values.max(axis=0))).any(axis=0)
+    labels = results.truth["classes"][:, None], np.where(is_scored, values, -1)
+    said = own.classes[..., None], np.stack([finding_values(each, results.rules) for each in own.findings])
+    return {
+        name: ((answer == truth).astype(np.int8), truth)
+        for name, answer, truth in zip(ACCURACIES, said, labels, strict=True)
+    }
+
+
 def _same_images(a: Results, rows_a: pd.DataFrame, b: Results, rows_b: pd.DataFrame) -> bool:
-    """By the names in the user's table, since the data may have moved between the two studies."""
+    """Compare by the names in the user's table, since the data may have moved between the two studies."""
     first, second = (
         results.predictions(rows["predictions"].iloc[0])["image"]
         for results, rows in ((a, rows_a), (b, rows_b))

@@ -38,7 +38,7 @@ def outline(results: Results, anonymous: bool = False) -> Outline:
     if rows.empty:
         return Outline(trials, [], verdicts.none_feasible(results.trials))
     every_budget = _numbered(results.budgets) if anonymous else results.budgets
-    sections, everything = [], (rows, every_budget, difference_table(results))
+    sections, everything = [], (rows, every_budget, difference_table(results).query("metric != 'auc'"))
     for limits in manifest["budgets"]:
         eps = limits["eps"]
         own, budgets, found = (table[table["eps"] == eps] for table in everything)

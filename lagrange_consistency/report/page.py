@@ -11,7 +11,7 @@ from lagrange_consistency import storage
 from lagrange_consistency.report import diagnostics, figures, tables, verdicts
 from lagrange_consistency.report.attributions import attribution_maps
 from lagrange_consistency.report.curves import training_curves
-from lagrange_consistency.report.differences import decisions
+from lagrange_consistency.report.differences import answers
 from lagrange_consistency.report.evidence import draw_cards
 from lagrange_consistency.report.outline import outline
 from lagrange_consistency.report.style import svg
@@ -85,7 +85,7 @@ def _close_up(results: Results, rows: pd.DataFrame, images: bool) -> dict[str, A
     focus, rules, truth = verdicts.subject(rows).iloc[0], results.rules, results.truth
     peers = rows[(rows["eps"] == focus["eps"]) & (rows["seed"] == focus["seed"])].set_index("method")
     models = {
-        method: decisions(results, peers["predictions"][method])
+        method: answers(results, peers["predictions"][method])[:2]
         for method in ("unconstrained", focus["method"])
         if method in peers.index
     }

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from lagrange_consistency.report.differences import OURS, paired_difference
+from lagrange_consistency.report.differences import paired_difference
 from lagrange_consistency.report.summary import ACCURACIES, RATES, RULE_RATES, measured
 from lagrange_consistency.report.wording import counted, exact, in_seeds, listed, percent, rate
 from lagrange_consistency.results.reader import Results
@@ -24,7 +24,7 @@ _REMARKS = {
 
 def subject(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows of the method that the report is about: `lagrangian`, or else the first with a rule in it."""
-    rank = {OURS: 0, "repair": 2, "unconstrained": 3}
+    rank = {"lagrangian": 0, "repair": 2, "unconstrained": 3}
     return rows[rows["method"] == min(rows["method"], key=lambda method: rank.get(method, 1))]
 
 

@@ -53,7 +53,7 @@ def test_a_winner_needs_several_seeds_and_an_interval_without_zero():
 
 def test_differences_are_those_of_the_summary(study):
     means, table = summarise(study.rows).set_index(["eps", "method"]), difference_table(study)
-    assert len(table) == 2 * 3 * 2
+    assert len(table) == 2 * 3 * 3
     for row in table.itertuples():
         expected = (
             means.loc[(row.eps, "lagrangian"), row.metric] - means.loc[(row.eps, row.other), row.metric]
@@ -64,8 +64,8 @@ def test_differences_are_those_of_the_summary(study):
 def test_two_folders_are_paired_by_seed(study, edited):
     rows = study.rows.query("eps == 0.3 and method == 'lagrangian'")
     assert set(paired_difference(study, rows, edited(), rows[::-1]).values()) == {(0, 0, 0, 2)}
-    with pytest.raises(InputError, match="same seeds"):
-        paired_difference(study, rows, study, rows[:1])
+    with pytest.raises(InputError, match="a seed that both"):
+        paired_difference(study, rows[1:], study, rows[:1])
 
 
 def test_folders_with_other_labels_are_refused(study, edited):
