@@ -34,6 +34,7 @@ Regularizer = Literal["true-max", "max-soft", "max-hard", "sum-soft", "sum-hard"
 ShortcutPenalty = Literal["replacement", "cdep", "cdep-sigmoid", "input-gradients", "expected-gradients"]
 SHORTCUT = "shortcut"  # the name of that rate
 DEFAULT_REGULARIZER: Regularizer = "true-max"
+DEFAULT_METHODS = ("lagrangian", "penalty", "semantic", "unconstrained", "repair", "lagrangian-repaired")
 SMALL_SIZE, LARGE_SIZE = 48, 224  # the largest default image sizes, for `small` and for timm backbones
 
 
@@ -226,7 +227,7 @@ class Study:
 class Comparison(Study):
     """Train under a budget, and compare the baselines at that same budget."""
 
-    methods: tuple[MethodOrName, ...] = ("lagrangian", "penalty", "semantic", "unconstrained", "repair")
+    methods: tuple[MethodOrName, ...] = DEFAULT_METHODS
     """Also: semantic-split, surrogate, and lagrangian-ascent, -nupi, -augmented or -batch."""
     penalty_weights: tuple[float, ...] | None = None
     """Use these weights for `penalty` and `semantic-split`, with no search: one for each rule, or for all."""

@@ -61,6 +61,7 @@ def read_cohort(task_path: Path, require: Sequence[str] = SPLITS, for_training: 
         places=table.index.tolist(),
         readings=tuple(readings),
         notes=tuple(rows.notes),
+        ordinal=task.ordinal,
         grey=task.grey,
         leave_out_duplicates=task.duplicate_images == "leave_out",
         mask_paths=assembly.mask_paths(rows, task, home, task.ignore_mask) if task.ignore_mask else None,

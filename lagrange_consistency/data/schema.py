@@ -80,6 +80,7 @@ class Cohort:
     places: Sequence[str] = ()  # [N]: the table and row of each image, for messages
     readings: tuple[ColumnReading, ...] = ()
     notes: tuple[str, ...] = ()  # what the user should hear, such as rows left out
+    ordinal: bool = False  # the classes are in order, as grades are
     grey: bool = False
     leave_out_duplicates: bool = False
     mask_paths: Sequence[Path | None] | None = None  # [N], if the task has `ignore_mask`

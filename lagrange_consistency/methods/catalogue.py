@@ -9,6 +9,7 @@ from lagrange_consistency.errors import InputError, suggest
 from lagrange_consistency.methods.fixed_weights import Penalty, Semantic, SplitSemantic
 from lagrange_consistency.methods.lagrangian import Lagrangian, SearchedLagrangian, SurrogateBound
 from lagrange_consistency.methods.method import Method
+from lagrange_consistency.methods.repaired import RepairedLagrangian
 from lagrange_consistency.methods.unconstrained import Repair, Unconstrained
 from lagrange_consistency.settings import Comparison, Study
 
@@ -39,6 +40,7 @@ def _scheme(dual: DualScheme, how: str, options: type[Comparison] | Comparison) 
 
 BUILT_IN: list[Callable[[type[Comparison] | Comparison], Method]] = [
     lambda options: Lagrangian(),
+    lambda options: RepairedLagrangian(),
     partial(_penalty, Penalty),
     _semantic,
     lambda options: Unconstrained(),

@@ -80,6 +80,7 @@ def describe(
         if study.constraints
         else "",
         "rules": dataset.cohort.rules.to_names(),
+        "ordinal": dataset.cohort.ordinal,
         "images": {split: len(dataset.cohort.rows(split)) for split in SPLITS},
         "absent_classes": absent_classes(data),
         "preprocessing": asdict(data.preprocessing),

@@ -83,7 +83,8 @@ def write_row(
         aimed = final.record["eps"] is not None or final.in_search
         steered = any(name.startswith("target/") for name in final.record["history"][-1])
         learnt = was_once_learnt(final.record["history"], final.cache.spec.rules)
-        line["verdict"] = verdict(line, aimed, steered and not any(final.multipliers.values()), learnt)
+        slack = steered and not any(final.multipliers.values()) and not method.changes_answers
+        line["verdict"] = verdict(line, aimed, slack, learnt)
         budgets = [each | {"pooled": bool(data.folds)} for each in scored.budgets]
         model, model.bounds = models[-1], budgets
         tables["findings"] = [key | each for each in scored.findings]

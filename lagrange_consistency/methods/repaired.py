@@ -1,0 +1,34 @@
+"""This method trains with the rules for as long as they cost no accuracy, and repairs what is left."""
+
+from dataclasses import replace
+
+from lagrange_consistency.methods.lagrangian import Lagrangian
+from lagrange_consistency.methods.method import Method, Training
+from lagrange_consistency.methods.problem import Problem
+from lagrange_consistency.methods.unconstrained import Unconstrained
+
+TIGHTEST = 0.05  # the rules teach at this budget; a tighter one only distorts the network
+_ON_RULES = ("eps", "incompatibility", "insufficiency", "inconsistency", "each_rule")
+
+
+class RepairedLagrangian(Method):
+    """This method keeps what the rules teach, and meets any budget on them by repair.
+
+    It takes `lagrangian` under a budget no tighter than `TIGHTEST`, or the unconstrained training if that is
+    more accurate on validation, both after repair. A comparison usually has these two trainings already.
+    """
+
+    name = "lagrangian-repaired"
+    label = (
+        "trains with the rules as far as they cost no accuracy, and repairs the predictions that break one"
+    )
+    repairs = True
+    is_main = True
+
+    def trainings(self, problem: Problem) -> list[Training]:
+        limits = problem.limits
+        loosened = {name: max(eps, TIGHTEST) for name in _ON_RULES if (eps := getattr(limits, name))}
+        return [Training(Lagrangian(), replace(limits, **loosened)), *Unconstrained().trainings(problem)]
+
+    def applies_to(self, problem: Problem) -> bool:
+        return problem.limits_rules
