@@ -1,105 +1,90 @@
-"""Do the defaults hold their budget on any task, and at what cost in accuracy?
+"""This experiment asks whether the defaults hold their budget on any task, and what that costs in accuracy.
 
-Prints Markdown tables. It resumes, so several processes can each take some `--tasks` before a last one
-takes all.
+It prints Markdown tables. The same command resumes it.
 """
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import tyro
-from rich.console import Console
 
-from lagrange_consistency import Comparison, Results, compare
-from lagrange_consistency.report.differences import paired_difference
+from experiments.tasks import LOG, ROOT, in_percent, markdown, task_file
+from lagrange_consistency import Comparison, compare
+from lagrange_consistency.methods.fixed_weights import Penalty
 
-EPS, SEEDS, MORE_SEEDS = (0.05, 0.02), (0, 1, 2), (3, 4)
-METRICS = {"balanced_accuracy": "classes", "finding_balanced_accuracy": "findings"}
-SEARCHED = ("penalty", "semantic")
-Runs = dict[str, Results]
-
-
-def train(task: Path | None, out: Path) -> Runs:
-    every_method = Comparison(data=task, eps=EPS, seeds=SEEDS)
-    studies = {
-        "searched": every_method,
-        "more-seeds": replace(every_method, seeds=MORE_SEEDS, methods=("lagrangian", "unconstrained")),
-        "weight-1": replace(every_method, methods=("penalty",), penalty_weights=(1, 1)),
-    }
-    log = Console(file=sys.stderr)
-    return {name: compare(replace(study, out=out / name), log) for name, study in studies.items()}
+EPS, TIGHT = (0.05, 0.02), 0.005
+WEIGHT_1 = Penalty(name="weight-1", label="has an untuned weight of 1 on each rule", weights=[1])
+UNSEARCHED = ("lagrangian", "lagrangian-repaired", WEIGHT_1, "unconstrained", "repair")
 
 
-def holding(task: str, runs: Runs) -> pd.DataFrame:
-    """One row for each `lagrangian` run."""
-    rows = pd.concat([runs[name].rows for name in ("searched", "more-seeds")]).set_index(["eps", "seed"])
-    budgets = pd.concat([runs[name].budgets for name in ("searched", "more-seeds")])
-    ours, free = (rows[rows["method"] == method] for method in ("lagrangian", "unconstrained"))
-    active = budgets.query("method == 'lagrangian'").groupby(["eps", "seed"])["multiplier"].max() > 0
-    binding = active.reindex(ours.index) & ~free["met"]
-    found = {
-        "within target": ours["within_target"] & (ours["trainings"] == 1),
-        "met": ours["met"],
-        "certified": ours["certified"],
-        "collapsed": ours["collapsed"] != "",
-        "unconstrained met": free["met"],
-        "slack": ~binding,
-        "target used": ours["target_used"].where(binding),
-    }
-    return pd.DataFrame(found).reset_index().assign(task=task)
+def train(
+    task: Path | None, seeds: tuple[int, ...], search_seeds: tuple[int, ...], out: Path
+) -> pd.DataFrame:
+    """Grow one study by all that the tables need, and return its rows."""
+    settings = Comparison(task, EPS, seeds=seeds, methods=UNSEARCHED, out=out, mlflow=False)
+    compare(settings, LOG)
+    if search_seeds:
+        compare(replace(settings, seeds=search_seeds, methods=("penalty", "semantic")), LOG)
+    return compare(replace(settings, eps=(TIGHT,), methods=("lagrangian-repaired", "repair")), LOG).rows
 
 
-def accuracy(task: str, runs: Runs) -> list[dict]:
-    """One row for each eps and method, with `lagrangian`'s lead over it."""
-    main, table = runs["searched"], []
-    for eps in EPS:
-        rows = main.rows[main.rows["eps"] == eps]
-        methods = {name: (main, own) for name, own in rows.groupby("method", sort=False)}
-        methods["weight 1"] = runs["weight-1"], runs["weight-1"].rows.query("eps == @eps")
-        for name, (results, own) in methods.items():
-            row = {"task": task, "eps": eps, "method": name, "met": own["met"].sum()}
-            row |= {"in target": own["within_target"].sum()}
-            for metric, lead in paired_difference(*methods["lagrangian"], results, own).items():
-                row[METRICS[metric]] = 100 * own[metric].mean()
-                interval = f"{100 * lead.difference:+.1f} [{100 * lead.low:+.1f}, {100 * lead.high:+.1f}]"
-                row[f"lead on {METRICS[metric]}"] = "" if name == "lagrangian" else interval
-            table.append(row)
-    return table
+def holding(rows: pd.DataFrame) -> pd.DataFrame:
+    """Count the `lagrangian` runs that held their budget, and those for which it did not bind."""
+    indexed = rows.set_index(["task", "eps", "seed"])
+    ours, free = (indexed[indexed["method"] == method] for method in ("lagrangian", "unconstrained"))
+    slack = (ours["verdict"] == "slack") | free["met"].reindex(ours.index)
+    runs = ours[["within_target", "met", "certified"]].assign(
+        runs=1, collapsed=ours["collapsed"] != "", slack=slack
+    )
+    runs = runs.rename(columns={"within_target": "within target"}).reset_index().drop(columns="seed")
+    return (
+        pd.concat([runs, runs.assign(task="all", eps="")])
+        .groupby(["task", "eps"], sort=False)
+        .sum()
+        .reset_index()
+    )
 
 
-def markdown(table: pd.DataFrame) -> str:
-    lines = [table.columns, ["---"] * table.shape[1], *table.astype(object).fillna("-").to_numpy()]
-    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+def accuracy(rows: pd.DataFrame) -> pd.DataFrame:
+    """Give each method's balanced accuracy on classes / findings, with any missed budgets in brackets."""
+
+    def cell(own: pd.DataFrame) -> str:
+        missed = (~own["met"]).sum()
+        return " / ".join(in_percent(own).values()) + f" ({missed} of {len(own)})" * bool(missed)
+
+    by_budget = pd.concat([rows, rows.assign(task="mean")]).groupby(["task", "eps"], sort=False)
+    return pd.DataFrame(
+        {"task": task, "eps": eps}
+        | {f"`{method}`": cell(each) for method, each in own.groupby("method", sort=False)}
+        for (task, eps), own in by_budget
+    )
 
 
 def main(
-    root: Path = Path("../shared/data"),
+    root: Path = ROOT,
     tasks: tuple[str, ...] = ("phantom", "lidc/sparse", "wbcatt/sparse", "wbcatt/small"),
+    seeds: tuple[int, ...] = (0, 1, 2),
+    search_seeds: tuple[int, ...] = (0,),
     out: Path = Path("results/defaults"),
 ) -> None:
-    """Train every method on every task at eps 0.05 and 0.02.
+    """Train the methods on every task at eps 0.05 and 0.02, and the two that repair at 0.005 too.
 
     Args:
         root: The folder of the task files.
         tasks: Task files under `root`, without .yaml, or `phantom`.
+        seeds: The seeds of the methods that need no search.
+        search_seeds: Those among them with which `penalty` and `semantic` are searched.
         out: Where results go.
     """
-    runs = {task: train(None if task == "phantom" else root / f"{task}.yaml", out / task) for task in tasks}
-    held = pd.concat([holding(*each) for each in runs.items()])
-    held = pd.concat([held, held.assign(task="all", eps="")])
-    totals = dict.fromkeys(held.columns.drop(["task", "eps", "seed"]), "sum") | {"target used": "median"}
-    print(markdown(held.groupby(["task", "eps"], sort=False).agg(totals).round(2).reset_index()))
-
-    table = pd.DataFrame([row for each in runs.items() for row in accuracy(*each)])
-    scores = list(METRICS.values())
-    print(markdown(table.round(dict.fromkeys(scores, 1))))
-    # The best baseline is picked on test, for each task, eps and metric, which favours the baselines.
-    searched = table[table["method"].isin(SEARCHED)]
-    best = searched.groupby(["task", "eps"])[scores].max().assign(method="best searched")
-    means = pd.concat([table, best]).groupby("method", sort=False)[scores].mean()
-    print(markdown(means.round(2).reset_index()))
+    parts = (
+        train(task_file(root, task), seeds, search_seeds, out / task).assign(task=task) for task in tasks
+    )
+    rows = pd.concat(parts, ignore_index=True)
+    searched, tight = rows["method"].isin(["penalty", "semantic"]), rows["eps"] == TIGHT
+    beside_searches = rows[(searched | (rows["method"] == "lagrangian")) & rows["seed"].isin(search_seeds)]
+    for table in (holding(rows), *map(accuracy, (rows[~searched & ~tight], rows[tight], beside_searches))):
+        print(markdown(table))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import tyro
 from rich.console import Console
 
 from experiments import colour_mnist, planted
-from experiments.defaults import markdown
+from experiments.tasks import markdown
 from lagrange_consistency import Comparison, Recipe, compare, evaluate, load_model
 from lagrange_consistency.cli import run
 from lagrange_consistency.data.cohort import read_cohort

@@ -8,18 +8,25 @@ import pandas as pd
 import torch
 import tyro
 
-from experiments.defaults import markdown
-from experiments.speed import scale, sooner, throughput, uses
+from experiments.speed import release, scale, sooner, throughput, uses
 from experiments.speed.timing import Bench
+from experiments.tasks import markdown
 from lagrange_consistency.data.phantom import phantom_task
 from lagrange_consistency.training.device import choose_device, has_bf16
 
-Part = Literal["throughput", "sooner", "frontier", "scale", "uses"]
-PARTS = throughput.measure, sooner.against_searches, sooner.frontier, scale.measure, uses.measure
+Part = Literal["release", "throughput", "sooner", "frontier", "scale", "uses"]
+PARTS = (
+    release.measure,
+    throughput.measure,
+    sooner.against_searches,
+    sooner.frontier,
+    scale.measure,
+    uses.measure,
+)
 
 
 def main(
-    parts: tuple[Part, ...] = ("throughput", "sooner", "frontier"),
+    parts: tuple[Part, ...] = ("release", "throughput", "sooner"),
     data: Path | None = None,
     backbone: str | None = None,
     image_size: int | None = None,
@@ -32,8 +39,8 @@ def main(
 
     Args:
         parts: The tables to make. `scale` and `uses` need Linux, and `scale` 16 GB of disk.
-        data: The task file of the first three. Default: the synthetic phantom.
-        backbone: The untrained network of `sooner` and `frontier`. Default: the device's.
+        data: The task file of the other parts. Default: the synthetic phantom.
+        backbone: The untrained network of `release`, `sooner` and `frontier`. Default: the device's.
         image_size: Their images' side.
         device: `cpu` or `cuda`.
         rounds: Timings of each, taken in turn. Medians are shown.

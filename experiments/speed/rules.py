@@ -16,7 +16,7 @@ import torch
 import tyro
 from torch import Tensor
 
-from experiments.defaults import markdown
+from experiments.tasks import markdown
 from lagrange_consistency.logic.analysis import analyse
 from lagrange_consistency.logic.circuits import joint_circuit, rule_circuit
 from lagrange_consistency.logic.formula import LABEL, Formula, Is

@@ -12,10 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import psutil
+
 from lagrange_consistency import Results
 
 Result = TypeVar("Result")
 Table = list[dict[str, str]]
+CHECKOUT = Path(__file__).parents[2]
 COMMAND = "import sys; from lagrange_consistency.cli import main; sys.exit(main())"
 
 
@@ -24,7 +27,7 @@ class Timed(NamedTuple):
     home: Path  # where it ran
     started: float  # by the clock of files
     output: str
-    gigabytes: float  # the most memory of its own that it held; 0 off Linux
+    gigabytes: float  # the most memory of their own that it and its workers held; 0 off Linux
 
     @property
     def results(self) -> Results:
@@ -40,6 +43,7 @@ class Bench:
     scratch: Path
     backbone: str | None = None
     image_size: int | None = None
+    source: Path = CHECKOUT  # the folder that holds the package to time
 
     def python(self, code: str, *arguments: object, home: Path | None = None) -> Timed:
         """`home` holds the image cache and the MLflow store. By default it is new, so both start empty."""
@@ -47,7 +51,7 @@ class Bench:
         own = {
             "LAGRANGE_CONSISTENCY_CACHE": str(home / "cache"),
             "MLFLOW_TRACKING_URI": f"sqlite:///{home / 'mlflow.db'}",
-            "PYTHONPATH": str(Path(__file__).parents[2]),
+            "PYTHONPATH": str(self.source),
         }
         own |= {"CUDA_VISIBLE_DEVICES": ""} if self.device == "cpu" else {}
         command, log, most = [sys.executable, "-c", code, *map(str, arguments)], home / "log", 0.0
@@ -56,7 +60,7 @@ class Bench:
             process = subprocess.Popen(command, cwd=home, env=os.environ | own, stdout=file, stderr=file)
         while process.poll() is None:
             most = max(most, _own_gigabytes(process.pid))
-            time.sleep(0.05)
+            time.sleep(0.05 if time.time() - started < 10 else 0.25)
         if process.returncode not in (0, 3):  # a budget that is missed on test still has a time
             raise RuntimeError(log.read_text())
         return Timed(time.time() - started, home, started, log.read_text(), most)
@@ -82,8 +86,10 @@ def _as_a_script(function: Callable[..., Result], *arguments: Any) -> Result:
 
 
 def _own_gigabytes(pid: int) -> float:
-    """Without mapped files, whose pages the system can drop at any time."""
+    """Add up a process and its children, without mapped files, whose pages the system can drop."""
     try:
-        return int(Path(f"/proc/{pid}/status").read_text().split("RssAnon:")[1].split()[0]) * 1024 / 1e9
-    except (OSError, IndexError):
+        family = [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
+        statuses = (Path(f"/proc/{each}/status").read_text() for each in family)
+        return sum(int(status.split("RssAnon:")[1].split()[0]) for status in statuses) * 1024 / 1e9
+    except (OSError, IndexError, psutil.Error):
         return 0.0

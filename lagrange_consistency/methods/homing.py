@@ -12,6 +12,7 @@ LOWEST, FIRST, HIGHEST = 0.01, 0.5, 30.0
 WEIGHTS = optuna.distributions.FloatDistribution(LOWEST, HIGHEST, log=True)
 AIM = 0.9  # of the target
 SLOPE = 0.6  # a rate falls about as this power of its weight
+FEWEST_TRIALS = 8  # that all go to bracketing, if it needs them
 NEIGHBOURS = (2.0, 0.5, 6.0, 1.4, 0.7, 20.0, 0.2, 60.0)  # factors to try around the best trial
 
 
@@ -43,8 +44,14 @@ class HomingSampler(optuna.samplers.BaseSampler):
             max(range(len(done)), key=lambda i: (-max(done[i].constraints["budget"], 0), done[i].value))
         ]
         rng = np.random.default_rng(len(done))
+        # With many weights some root always moves, and the neighbours would never get their turn.
+        homes = len(done) < FEWEST_TRIALS or len(done) % 2
         proposals = [
-            np.array([_root(*pair) for pair in zip(tried.T, uses.T / AIM, strict=True)]),
+            *(
+                [np.array([_root(*pair) for pair in zip(tried.T, uses.T / AIM, strict=True)])]
+                if homes
+                else []
+            ),
             *(best * factor for factor in NEIGHBOURS),
             *np.exp(rng.uniform(math.log(LOWEST), math.log(HIGHEST), (100, len(self.names)))),
         ]

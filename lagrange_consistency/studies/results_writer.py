@@ -26,7 +26,7 @@ from lagrange_consistency.studies.data import StudyData
 from lagrange_consistency.studies.jobs.calls import TestCall, Tested
 from lagrange_consistency.studies.jobs.scheduling import Job, Task
 from lagrange_consistency.studies.preparation import scored_rows
-from lagrange_consistency.studies.scoring import Score, describe_rates, score
+from lagrange_consistency.studies.scoring import Score, describe_rates, frontier_figures, score
 from lagrange_consistency.studies.trainings import Trial
 from lagrange_consistency.studies.verdict import verdict, was_once_learnt
 
@@ -89,7 +89,10 @@ def write_row(
         model, model.bounds = models[-1], budgets
         tables["findings"] = [key | each for each in scored.findings]
         tables["frontier"] = [
-            key | _frontier_line(point, _score(data, limits, models, [own])[0].summary)
+            key
+            | _frontier_line(
+                point, frontier_figures(final.cache.validator, scored_rows(data), model.decode(*own))
+            )
             for point, own in zip(points, logits[0][1:], strict=True)
         ] or [key | _frontier_line((final, final.checkpoint), line)]
         write_csv(folder / line["predictions"], scored.predictions)

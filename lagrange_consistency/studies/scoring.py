@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 from torch import Tensor
 
 from lagrange_consistency.budget import bounds
@@ -15,6 +14,7 @@ from lagrange_consistency.logic import rates
 from lagrange_consistency.logic.repair import decide
 from lagrange_consistency.models.prediction_reader import Probabilities
 from lagrange_consistency.models.predictions import prediction_table
+from lagrange_consistency.report.metrics import auc
 from lagrange_consistency.settings import SHORTCUT
 from lagrange_consistency.training import scores
 from lagrange_consistency.training.validation import Validator
@@ -57,7 +57,9 @@ def score(
         summary |= {
             SHORTCUT: scores.mean_known(flips),
             f"{SHORTCUT}_upper": bounds.upper_bound(flips, groups[marked], confidence),
-            "auc_unmarked": _auc(probabilities[0][~marked], classes[~marked]),
+            "auc_unmarked": auc(
+                probabilities[0][~marked], classes[~marked], groups[~marked], confidence
+            ).value,
             "f1_unmarked": _f1(predicted[~marked], classes[~marked], len(rules.classes)),
         }
     balanced = scores.finding_balanced_accuracies(present, cohort.findings[rows], rules)
@@ -71,7 +73,13 @@ def score(
         "budget_used": max((each["rate"] or 0) / each["budget"] for each in budgets),
         "balanced_accuracy": scores.balanced_accuracy(predicted, classes),
         "accuracy": scores.mean_known(np.where(classes >= 0, predicted == classes, np.nan)),
-        "auc": _auc(probabilities[0], classes),
+        **dict(
+            zip(
+                ("auc", "auc_low", "auc_high"),
+                auc(probabilities[0], classes, groups, confidence),
+                strict=True,
+            )
+        ),
         "f1": _f1(predicted, classes, len(rules.classes)),
         "finding_balanced_accuracy": scores.mean_known(balanced),
         "finding_accuracy": scores.mean_known(accuracies),
@@ -84,6 +92,20 @@ def score(
     ]
     table = prediction_table([cohort.names[row] for row in rows], probabilities, logits, rules)
     return Score(summary, budgets, per_finding, table)
+
+
+def frontier_figures(
+    validator: Validator, rows: np.ndarray, decoded: tuple[Tensor, Tensor]
+) -> dict[str, float]:
+    """Return those few figures of `score` that a point of a frontier has."""
+    cohort, logits = validator.cohort, validator.outputs(decoded, rows)[:2]
+    predicted, present = (part.numpy() for part in decide(*logits, cohort.rules))
+    of_findings = scores.finding_balanced_accuracies(present, cohort.findings[rows], cohort.rules)
+    return {
+        "inconsistency": rates.inconsistent(*logits, cohort.rules).double().mean().item(),
+        "balanced_accuracy": scores.balanced_accuracy(predicted, cohort.classes[rows]),
+        "finding_balanced_accuracy": scores.mean_known(of_findings),
+    }
 
 
 def describe_rates(counter: RateCounter) -> list[dict[str, Any]]:
@@ -111,16 +133,6 @@ def _budgets(counter: RateCounter, outputs: Outputs, groups: np.ndarray) -> list
             "certifiable": bounds.smallest_eps(groups[counted], confidence) <= eps,
         }
     return lines
-
-
-def _auc(probabilities: np.ndarray, classes: np.ndarray) -> float:
-    """Return the mean area under the ROC curve of one class against the rest, over the labelled images."""
-    probabilities, classes = probabilities[classes >= 0], classes[classes >= 0]
-    if len(found := np.unique(classes)) < 2:
-        return float("nan")
-    own = classes[:, None] == found
-    positives, rank_sums = own.sum(axis=0), (rankdata(probabilities[:, found], axis=0) * own).sum(axis=0)
-    return float(np.mean((rank_sums - positives * (positives + 1) / 2) / positives / (len(own) - positives)))
 
 
 def _f1(predicted: np.ndarray, classes: np.ndarray, count: int) -> float:

@@ -45,9 +45,7 @@ def loss_of(name, **options):
 
 
 def test_fixed_weights_are_on_the_surrogates_that_their_method_names():
-    assert loss_of("penalty", penalty_weights=(2, 3)) == pytest.approx(
-        true_max() @ [2, 3], 1e-4
-    )
+    assert loss_of("penalty", penalty_weights=(2, 3)) == pytest.approx(true_max() @ [2, 3], 1e-4)
     assert loss_of("penalty", penalty_weights=2) == pytest.approx(2 * true_max().sum(), 1e-4)
     assert loss_of("semantic", semantic_weight=2) == pytest.approx(2 * semantic([0, 1]), 1e-4)
     split = 2 * semantic([0]) + 3 * semantic([1])
