@@ -12,8 +12,8 @@ test: $(VENV)/.installed-dev
 
 gpu: $(VENV)/.installed-dev
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'PyTorch finds no GPU')"
-	$(BIN)/python -m pytest -m gpu
-	$(BIN)/python -m experiments.speed --parts throughput --device cuda
+	$(BIN)/python -m pytest -m gpu -v
+	$(BIN)/python -m experiments.speed.gpu
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -126,6 +126,10 @@ class Recipe:
     """On one GPU, capture the whole step as a CUDA graph."""
     images_on_device: bool = True
     """Keep the images on the GPU if they take at most half of its free memory."""
+    reuse_graphs: bool = False
+    """On one GPU, let each worker keep its network and CUDA graphs from one training to the next."""
+    compile: bool = False
+    """On a GPU, compile the backbone's training pass with `torch.compile`. A CPU ignores this."""
 
     def __post_init__(self) -> None:
         normalise_fields(self)

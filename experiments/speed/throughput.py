@@ -26,16 +26,16 @@ BATCH, STEPS = 32, 800
 
 def measure(bench: Bench) -> Table:
     contestants: dict[str, tuple[Any, ...]] = {
-        "plain": (_plain, {}),
+        "plain": (with_plain_pytorch, {}),
         "bare step": (_bare, {}),
-        "ours": (_ours, {}),
+        "ours": (ours, {}),
     }
     if bench.device != "cpu":
-        contestants["ours without a CUDA graph"] = _ours, {"cuda_graph": False}
+        contestants["ours without a CUDA graph"] = ours, {"cuda_graph": False}
     table = []
     for size in (224, 64):
         rounds = [
-            [apart(_speed, *each, bench.task, size, bench.device) for each in contestants.values()]
+            [apart(images_a_second, *each, bench.task, size, bench.device) for each in contestants.values()]
             for _ in range(bench.rounds)
         ]
         speeds = dict(zip(contestants, map(statistics.median, zip(*rounds, strict=True)), strict=True))
@@ -47,7 +47,10 @@ def measure(bench: Bench) -> Table:
     return table
 
 
-def _speed(build: Any, options: dict[str, Any], task: Path, size: int, device: str) -> float:
+def images_a_second(
+    build: Any, options: dict[str, Any], task: Path, size: int, device: str, intervals: int = 20
+) -> float:
+    """Time one contestant. On a GPU it takes `intervals` times the steps between two readings."""
     dataset = load_dataset(read_cohort(task), size, size)
     recipe = Recipe(
         backbone="resnet18",
@@ -61,7 +64,7 @@ def _speed(build: Any, options: dict[str, Any], task: Path, size: int, device: s
     run = build(dataset, make_plan(recipe, dataset))
     wait = torch.cuda.synchronize if device != "cpu" else lambda: None
     # Whole intervals between two readings, so that ours pays for as many as a run does.
-    steps = STEPS // READINGS * (20 if device != "cpu" else 1 if size > 96 else 4)
+    steps = STEPS // READINGS * (intervals if device != "cpu" else 1 if size > 96 else 4)
     run(6 if device == "cpu" else 60)
     wait()
     started = time.perf_counter()
@@ -70,7 +73,7 @@ def _speed(build: Any, options: dict[str, Any], task: Path, size: int, device: s
     return steps * BATCH / (time.perf_counter() - started)
 
 
-def _plain(dataset: Dataset, plan: Plan) -> plain.Steps:
+def with_plain_pytorch(dataset: Dataset, plan: Plan) -> plain.Steps:
     cohort, shape, rows = dataset.cohort, dataset.preprocessing, dataset.cohort.rows("train")
     files = plain.Files([cohort.paths[row] for row in rows], shape, plan.augmentation)
     labels = np.column_stack([cohort.classes[rows], cohort.findings[rows]])
@@ -100,7 +103,7 @@ def _bare(dataset: Dataset, plan: Plan) -> plain.Steps:
     return run
 
 
-def _ours(dataset: Dataset, plan: Plan) -> plain.Steps:
+def ours(dataset: Dataset, plan: Plan) -> plain.Steps:
     trainer = Trainer(dataset, Validator(dataset), plan, 0, Training(Lagrangian(), Limits.of(plain.EPS)))
     keep_freed_memory()
 

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from lagrange_consistency.errors import InputError, suggest
+from lagrange_consistency.models.convolution import as_product, first_block
 from lagrange_consistency.models.own_backbone import OwnBackbone
 from lagrange_consistency.models.weights import create_with_weights
 from lagrange_consistency.models.weights import weights_digest as weights_digest
@@ -32,7 +33,7 @@ def build_backbone(
     if not isinstance(backbone, str):
         return OwnBackbone(backbone, backbone_name(backbone), size, channels)
     if backbone == SMALL:
-        return _small_backbone(channels)
+        return SmallBackbone.build(channels)
     if backbone == "lenet":
         return lenet(channels, size=size)
     return _timm_backbone(backbone, size, channels, pretrained, weights)
@@ -84,16 +85,27 @@ def _timm_backbone(name: str, size: int, channels: int, pretrained: bool, weight
         raise InputError(f"cannot load backbone {name!r}: {cause}; {hint}") from error
 
 
-def _small_backbone(channels: int) -> nn.Module:
-    """Build a four-layer CNN. Strides replace pooling, whose memory traffic would take most of a CPU's time.
+class SmallBackbone(nn.Sequential):
+    """This is a four-layer CNN. Strides replace pooling, which would take most of a CPU's time.
 
     Widths are multiples of 16, the length of a CPU's vectors: batch norm is slower on 24 than on 32.
     """
-    layers: list[nn.Module] = []
-    for inputs, outputs, kernel in ((channels, 32, 4), (32, 48, 3), (48, 96, 3), (96, 128, 3)):
-        convolution = nn.Conv2d(inputs, outputs, kernel, stride=2, padding=1, bias=False)
-        layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+    @classmethod
+    def build(cls, channels: int) -> "SmallBackbone":
+        layers: list[nn.Module] = []
+        for inputs, outputs, kernel in ((channels, 32, 4), (32, 48, 3), (48, 96, 3), (96, 128, 3)):
+            convolution = nn.Conv2d(inputs, outputs, kernel, stride=2, padding=1, bias=False)
+            layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+        return cls(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+    def quick_forward(self, images: Tensor) -> Tensor:
+        """Return what `forward` does but for rounding, sooner on a CPU. The images get no gradient."""
+        layers: list[Any] = list(self)
+        maps = first_block(images, *layers[:2])
+        for convolution, norm in zip(layers[3:-2:3], layers[4:-2:3], strict=True):
+            maps = norm(as_product(maps, convolution.weight, convolution.stride, convolution.padding)).relu_()
+        return maps.permute(0, 2, 3, 1).mean(dim=(1, 2))  # which keeps the gradient channels-last
 
 
 def lenet(channels: int, hidden: int = 256, size: int = 28) -> nn.Sequential:

@@ -1,6 +1,6 @@
 """A network is a backbone that gives features, and heads that turn them into logits."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from lagrange_consistency.data.dataset import Masks
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import Rules
-from lagrange_consistency.models.backbones import Backbone, build_backbone
+from lagrange_consistency.models.backbones import Backbone, SmallBackbone, build_backbone
 from lagrange_consistency.models.convolution import AsProducts
 from lagrange_consistency.shortcuts.replacement import replace_region
 from lagrange_consistency.training.device import has_bf16, mixed_precision, send, take
@@ -71,6 +71,7 @@ class Network(nn.Module):
     mean: Tensor
     std: Tensor
     precision = "auto"  # of every pass that is not exact
+    compiled: Callable[[nn.Module, Tensor], Tensor] | None = None  # calls the backbone in training steps
 
     def __init__(self, backbone: nn.Module, size: int, channels: int, rules: Rules, bottleneck: bool) -> None:
         super().__init__()
@@ -91,23 +92,21 @@ class Network(nn.Module):
     def normalise(self, pixels: Tensor) -> Tensor:
         return (pixels - self.mean) / self.std
 
-    def of_normalised(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        return self.heads(self._encode(images, exact=False))
+    def of_normalised(self, images: Tensor, quick: bool = False) -> tuple[Tensor, Tensor]:
+        """Return the logits of normalised images. `quick` gives only the weights' first derivatives."""
+        return self.heads(self._encode(images, exact=False, quick=quick))
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        device = self.mean.device
-        quicker = device.type == "cpu" and has_bf16(device) and self.precision in ("auto", "bf16")
-        with AsProducts() if quicker and self.channels_last else nullcontext():
-            return self.of_normalised(self.normalise(pixels))
+        return self.of_normalised(self.normalise(pixels))
 
     def features(self, pixels: Tensor, masks: Tensor | None = None, exact: bool = False) -> Tensor:
         """Return features [B, D], or with masks [B, 1, S, S] those before and after replacing: [B, 2, D]."""
         images = self.normalise(pixels)
+        quick = not exact and not torch.is_grad_enabled()
         if masks is None:
-            return self._encode(images, exact)
-        return torch.stack(
-            [self._encode(view, exact) for view in (images, replace_region(images, masks))], dim=1
-        )
+            return self._encode(images, exact, quick)
+        views = images, replace_region(images, masks)
+        return torch.stack([self._encode(view, exact, quick) for view in views], dim=1)
 
     @torch.no_grad()
     def embed(
@@ -130,7 +129,7 @@ class Network(nn.Module):
             found[start : start + size] = part[: len(rows) - start]
         return found
 
-    def _encode(self, images: Tensor, exact: bool) -> Tensor:
+    def _encode(self, images: Tensor, exact: bool, quick: bool) -> Tensor:
         images = images.contiguous(memory_format=torch.channels_last)
         device, flags = self.mean.device, torch.backends.cudnn.flags
         repeatable = exact and device.type == "cuda"
@@ -138,7 +137,19 @@ class Network(nn.Module):
             flags(enabled=True, deterministic=True, allow_tf32=False) if repeatable else nullcontext(),
             mixed_precision(device, "fp32" if exact else self.precision),
         ):
-            return self.backbone(images).float()
+            return (self._quick_features if quick else self.backbone)(images).float()
+
+    def _quick_features(self, images: Tensor) -> Tensor:
+        device = self.mean.device
+        if self.compiled and self.training:
+            return self.compiled(self.backbone, images)
+        native = self.precision in ("auto", "fp32") or (self.precision == "bf16" and has_bf16(device))
+        if device.type != "cpu" or not native or not self.channels_last:
+            return self.backbone(images)
+        if isinstance(self.backbone, SmallBackbone):
+            return self.backbone.quick_forward(images)
+        with AsProducts():
+            return self.backbone(images)
 
 
 def embedding_batch_size(device: torch.device, side: int, rows: int, exact: bool) -> int:

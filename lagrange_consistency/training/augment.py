@@ -1,4 +1,4 @@
-"""Augmentation of a whole batch on the device, different for each image."""
+"""These functions augment a whole batch on the device, with other changes for each image."""
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from lagrange_consistency.data.schema import Augmentation
 
 
 def draw_changes(count: int, amounts: Augmentation, rng: np.random.Generator) -> np.ndarray:
-    """[count, 8]: an affine map as `warp` takes it, then a gain and a lift."""
+    """Draw [count, 8] changes: an affine map as `warp` takes it, a contrast factor and a brightness shift."""
     turn, zoom, across, down, right, low, brightness, contrast = rng.uniform(-1, 1, (8, count))
     angle = turn * np.radians(amounts.rotation or 0)
     cos, sin = np.cos(angle), np.sin(angle)
@@ -22,7 +22,7 @@ def draw_changes(count: int, amounts: Augmentation, rng: np.random.Generator) ->
 
 
 def augment(images: Tensor, changes: Tensor, masks: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
-    """uint8 [B, S, S, channels] -> float [B, channels, S, S]. Boolean masks move with their images."""
+    """Turn uint8 [B, S, S, channels] into changed float [B, channels, S, S]. Masks move with their images."""
     maps, light = changes.split([6, 2], dim=1)
     pixels = warp(images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format), maps)
     gain, lift = light.T[:, :, None, None, None]
@@ -37,10 +37,9 @@ def warp(pixels: Tensor, maps: Tensor, mode: str = "nearest") -> Tensor:
 
     Interpolating would blur training images and not new ones, whose fine textures then look stronger.
     """
-    count, size = len(pixels), pixels.shape[-1]
-    by_x, by_y, offset = maps[:, None].split(2, dim=2)
+    size = pixels.shape[-1]
+    by_x, by_y, offset = maps[:, :, None].split(2, dim=1)
     # An affine grid is a row plus a column, which is several times cheaper than affine_grid's product.
-    axis = torch.linspace(1 / size - 1, 1 - 1 / size, size, device=pixels.device)[:, None]
-    row, column = (axis * by_x + offset).flatten(1), (axis * by_y).repeat(1, 1, size)
-    grid = (row[:, None] + column).view(count, size, size, 2)
+    axis = torch.linspace(1 / size - 1, 1 - 1 / size, size, device=pixels.device)
+    grid = ((axis * by_x + offset)[:, :, None] + (axis * by_y)[..., None]).permute(0, 2, 3, 1)
     return grid_sample(pixels, grid, mode, padding_mode="border", align_corners=False)

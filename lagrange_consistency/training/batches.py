@@ -1,9 +1,10 @@
 """The sampler decides which images a step sees, and what each of their labels weighs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lagrange_consistency.data.schema import Cohort
@@ -14,7 +15,7 @@ LABELLED_SHARE = 0.5
 
 
 class Batch(NamedTuple):
-    """A batch, or a micro-batch, on the device. It is flat, so that each field can be copied or indexed."""
+    """This is a batch or micro-batch on the device. It is flat, so each field can be copied or indexed."""
 
     inputs: Tensor  # uint8 images [B, S, S, channels], or cached features
     weights: Tensor  # [B, 1 + K]: what each label weighs, and 0 where it is unknown
@@ -28,6 +29,11 @@ class Batch(NamedTuple):
     @property
     def facts(self) -> Facts:
         return Facts(self.labels, self.subgroups, self.marked, self.columns)
+
+    @staticmethod
+    def joined(batches: Sequence["Batch"]) -> "Batch":
+        """Concatenate batches."""
+        return Batch(*(torch.cat(parts) for parts in zip(*batches, strict=True) if parts[0] is not None))
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
         return Batch(*(function(part) for part in self if part is not None))

@@ -17,7 +17,7 @@ from lagrange_consistency.training import ranks
 from lagrange_consistency.training.device import choose_device
 
 DEFAULT_ROTATION = 15.0  # degrees; a larger turn or a flip can change a label, so only the task may ask
-SPEED_ONLY = ("cuda_graph", "images_on_device")  # settings that change no result
+SPEED_ONLY = ("cuda_graph", "images_on_device", "reuse_graphs")  # settings that change no result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class Plan(Recipe):
 
     @property
     def branch_step(self) -> int:
-        """This is the step at which budgets that share a stem part."""
+        """This is the step up to which nearby budgets can share one training."""
         return (self.warm_up_steps + self.steps) // 2
 
     @property
@@ -128,7 +128,12 @@ def make_plan(recipe: Recipe, dataset: Dataset, device: str | None = None) -> Pl
         "device": device,
         "cuda_graph": recipe.cuda_graph and on_gpu and ranks.count() == 1,
         "images_on_device": recipe.images_on_device and on_gpu,
+        "compile": recipe.compile and on_gpu,
     }
+    # A user's backbone and fp16's loss scale have state that the next training could not simply overwrite.
+    settled["reuse_graphs"] &= (
+        settled["cuda_graph"] and isinstance(backbone, str) and recipe.precision != "fp16"
+    )
     augmentation = settled_augmentation(dataset.cohort.augmentation, thesis)
     return Plan(**settled, augmentation=augmentation, ranks=ranks.count())
 

@@ -16,6 +16,7 @@ from lagrange_consistency.training.facts import FactTable
 
 ROOM = 0.5  # of a device's free memory, which leaves the rest to the training
 _COPIED_AT_ONCE = 2**26  # bytes
+_AHEAD_STEPS, _AHEAD_BYTES = 32, 2**23  # the most that is drawn at once
 _resident: dict[tuple[int, torch.device], Tensor] = {}
 
 
@@ -27,24 +28,39 @@ class BatchLoader:
         self.device = torch.device(plan.device)
         self.sampler = Sampler(dataset.cohort, plan.batch_size, plan.one_label)
         self.images = on_device(dataset.images, self.device) if plan.images_on_device else dataset.images
+        size = dataset.images[0].nbytes * plan.batch_size // plan.ranks
+        self._steps_ahead = int(np.clip(_AHEAD_BYTES // size, 1, _AHEAD_STEPS))
+        self._ahead: dict[int, tuple[int, list[Batch]]] = {}  # each step's seed and micro-batches
 
     def micro_batches(self, step: int) -> list[Batch]:
-        """Return this rank's micro-batches. Every rank draws the same batch, whatever their number."""
-        plan, rng = self.plan, np.random.default_rng((self.seed, step))
-        seed_device(self.device, int(rng.integers(2**63)) + ranks.own())
-        drawn = *self.sampler.draw(rng), draw_changes(plan.batch_size, plan.augmentation, rng)
-        # Every n-th image, so that each micro-batch has its share of the labelled ones.
-        count = plan.ranks * plan.accumulate
-        return [
-            self._micro_batch(*(part[first::count] for part in drawn))
-            for first in range(ranks.own(), count, plan.ranks)
-        ]
+        """Return this rank's micro-batches. Every rank draws the same batch, whatever the world size."""
+        if step not in self._ahead:
+            first = step - step % self._steps_ahead
+            self._ahead = self._draw(range(first, first + self._steps_ahead))
+        seed, micro_batches = self._ahead[step]
+        seed_device(self.device, seed)
+        return micro_batches
 
-    def _micro_batch(self, rows: np.ndarray, weights: np.ndarray, changes: np.ndarray) -> Batch:
+    def _draw(self, steps: range) -> dict[int, tuple[int, list[Batch]]]:
+        """Draw several steps' batches, which then take one look-up and one copy to the device."""
+        plan, seeds, drawn = self.plan, [], []
+        count, rank = plan.ranks * plan.accumulate, ranks.own()
+        for step in steps:
+            rng = np.random.default_rng((self.seed, step))
+            seeds.append(int(rng.integers(2**63)) + rank)
+            batch = *self.sampler.draw(rng), draw_changes(plan.batch_size, plan.augmentation, rng)
+            # Every n-th image, so that each micro-batch has its share of the labelled ones.
+            drawn += [[part[first::count] for part in batch] for first in range(rank, count, plan.ranks)]
+        rows, weights, changes = map(np.concatenate, zip(*drawn, strict=True))
         parts = [weights, *self.facts[rows], changes]
         if self.masks is not None:
             parts.append(self.masks[rows])
-        return Batch(take(self.images, rows, self.device), *(send(part, self.device) for part in parts))
+        sent = [take(self.images, rows, self.device), *(send(part, self.device) for part in parts)]
+        cut = zip(*(part.split(plan.batch_size // count) for part in sent), strict=True)
+        return {
+            step: (seed, [Batch(*next(cut)) for _ in range(plan.accumulate)])
+            for step, seed in zip(steps, seeds, strict=True)
+        }
 
 
 def on_device(images: np.ndarray, device: torch.device) -> np.ndarray | Tensor:

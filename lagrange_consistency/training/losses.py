@@ -1,6 +1,7 @@
 """A step minimises the classification loss plus the method's loss term."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
@@ -35,9 +36,11 @@ class Objective:
 
     def of_images(self, network: Network, batch: Batch) -> tuple[Tensor, Tensor]:
         pixels, masks = augment(batch.inputs, batch.changes, batch.masks)
+        images = network.normalise(pixels)
         if masks is None or self.penalty is None:
-            return self._total(network(pixels), None, batch)
-        logits, explanation = PENALTIES[self.penalty](network.of_normalised, network.normalise(pixels), masks)
+            return self._total(network.of_normalised(images, quick=True), None, batch)
+        model = partial(network.of_normalised, quick=self.penalty == "replacement")
+        logits, explanation = PENALTIES[self.penalty](model, images, masks)
         return self._total(logits, explanation, batch)
 
     def of_features(self, heads: Heads, batch: Batch) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""The processes that `torchrun` starts, one for each device. Without it there is only this one."""
+"""Ranks are the processes that `torchrun` starts, one for each device. Without it there is one rank."""
 
 import atexit
 import os
@@ -13,21 +13,23 @@ from torch import Tensor
 
 
 def count() -> int:
+    """Return the world size."""
     return int(os.environ["WORLD_SIZE"]) if dist.is_available() and dist.is_torchelastic_launched() else 1
 
 
 def own() -> int:
+    """Return this process's rank."""
     return int(os.environ["RANK"]) if count() > 1 else 0
 
 
 def on_this_machine() -> tuple[int, int]:
-    """This rank's place among its machine's ranks, and their number."""
+    """Return the local rank and the local world size."""
     return (int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])) if count() > 1 else (0, 1)
 
 
 @cache
 def connect() -> Any:
-    """Returns a group for messages, on which a rank may wait for days with its device idle."""
+    """Join the process group. Return a Gloo group for messages, on which a rank may wait for days."""
     if not dist.is_initialized():
         # A machine with an empty image cache joins hours after one with a full cache.
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
@@ -36,7 +38,10 @@ def connect() -> Any:
 
 
 def close_at_exit(in_step: bool) -> None:
-    """Closing waits for the other ranks. So one that fails alone just exits, and torchrun stops the rest."""
+    """Set whether to destroy the process group at exit, which waits for the other ranks.
+
+    A rank that fails alone must not wait. It just exits, and torchrun stops the rest.
+    """
     atexit.unregister(_close)
     if in_step and count() > 1:
         atexit.register(_close)
@@ -48,7 +53,7 @@ def _close() -> None:
 
 
 def broadcast(message: Any = None) -> Any:
-    """The first rank's message, on every rank."""
+    """Return rank 0's message on every rank."""
     box = [message]
     if count() > 1:
         dist.broadcast_object_list(box, 0, connect())
@@ -56,6 +61,7 @@ def broadcast(message: Any = None) -> Any:
 
 
 def copy_from_first(tensors: Iterable[Tensor]) -> None:
+    """Overwrite these tensors with rank 0's."""
     if count() > 1:
         connect()
         for tensor in tensors:
@@ -63,14 +69,14 @@ def copy_from_first(tensors: Iterable[Tensor]) -> None:
 
 
 def share(size: int) -> slice:
-    """This rank's run of `size` items. Where they are fewer than the ranks, it repeats the last one."""
+    """Return this rank's slice of `size` items. A rank for which none is left repeats the last one."""
     each = -(-size // count())
     start = min(own() * each, size - 1)
     return slice(start, start + each)
 
 
 def gather(part: Tensor, size: int) -> Tensor:
-    """[size, ...] on every rank, from each rank's values for its `share`."""
+    """Return [size, ...] on every rank, from each rank's values for its `share`."""
     if count() == 1:
         return part
     connect()

@@ -1,4 +1,4 @@
-"""One step of an optimiser: in pieces, across ranks and with a scaled loss, as the plan asks."""
+"""A step of the optimiser accumulates gradients over micro-batches and ranks, and scales the loss in fp16."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -15,7 +15,7 @@ Losses = Callable[[Batch], tuple[Tensor, Tensor]]  # what is minimised, and its 
 
 
 class Step:
-    """It reads nothing from the device. `loss` is kept as the classification loss's running mean."""
+    """A step reads nothing from the device. It keeps `loss` as the classification loss's running mean."""
 
     def __init__(
         self,
@@ -24,7 +24,7 @@ class Step:
         optimizer: torch.optim.Optimizer,
         scaler: torch.amp.GradScaler,
         loss: Tensor,
-        captured: bool,
+        captured: Captured | None,
     ) -> None:
         self.optimizer, self.scaler, self.loss = optimizer, scaler, loss
         self.objective: nn.Module = _Objective(model, losses)
@@ -32,25 +32,29 @@ class Step:
             ranks.connect()
             self.objective = DistributedDataParallel(self.objective)
         self.rate, self.smoothing = torch.zeros_like(loss), torch.zeros_like(loss)
-        self.captured = Captured() if captured else None
+        self.captured = captured
 
-    def __call__(self, pieces: Sequence[Batch], rate: float, smoothing: float) -> None:
-        self.optimizer.param_groups[0]["lr"] = self.rate.fill_(rate) if self.captured else rate
-        self.smoothing.fill_(smoothing / len(pieces))
+    def __call__(self, micro_batches: Sequence[Batch], learning_rate: float, smoothing: float) -> None:
+        self.optimizer.param_groups[0]["lr"] = (
+            self.rate.fill_(learning_rate) if self.captured else learning_rate
+        )
+        self.smoothing.fill_(smoothing / len(micro_batches))
         if self.captured:
-            self.captured.take(self._descend, pieces)
+            self.captured.take(self._descend, micro_batches)
         else:
-            self._descend(pieces)
+            self._descend(micro_batches)
 
-    def _descend(self, pieces: Sequence[Batch]) -> None:
+    def _descend(self, micro_batches: Sequence[Batch]) -> None:
         self.optimizer.param_groups[0]["capturable"] = bool(self.captured and self.captured.capturing)
         self.optimizer.zero_grad()
-        for piece in pieces:
-            # Gradients are averaged over the ranks once, with the last piece's.
-            hold = isinstance(self.objective, DistributedDataParallel) and piece is not pieces[-1]
+        for micro_batch in micro_batches:
+            # Gradients are averaged over the ranks once, with the last micro-batch's.
+            hold = (
+                isinstance(self.objective, DistributedDataParallel) and micro_batch is not micro_batches[-1]
+            )
             with self.objective.no_sync() if hold else nullcontext():  # type: ignore[operator]
-                total, classification = self.objective(piece)
-                self.scaler.scale(total / len(pieces)).backward()
+                total, classification = self.objective(micro_batch)
+                self.scaler.scale(total / len(micro_batches) if len(micro_batches) > 1 else total).backward()
             self.loss.lerp_(classification.detach(), self.smoothing)
         self.scaler.step(self.optimizer)
         self.scaler.update()

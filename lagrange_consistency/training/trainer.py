@@ -5,34 +5,38 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lagrange_consistency.budget.budget import Budget
-from lagrange_consistency.budget.weights import LossTerm
+from lagrange_consistency.budget.weights import FixedWeights, LossTerm
 from lagrange_consistency.data.dataset import Dataset
 from lagrange_consistency.errors import InputError, TrainingError
 from lagrange_consistency.methods.method import Training
-from lagrange_consistency.models.network import Network
+from lagrange_consistency.models.network import Heads, Network, embedding_batch_size
 from lagrange_consistency.training import ranks
 from lagrange_consistency.training.augment import augment
 from lagrange_consistency.training.batches import Batch
+from lagrange_consistency.training.capture import Captured
 from lagrange_consistency.training.defaults import Plan
 from lagrange_consistency.training.device import send
 from lagrange_consistency.training.finished import FinishedTraining
 from lagrange_consistency.training.loader import BatchLoader
 from lagrange_consistency.training.losses import Objective
 from lagrange_consistency.training.monitor import Monitor
-from lagrange_consistency.training.step import Losses, Step
+from lagrange_consistency.training.step import Step
 from lagrange_consistency.training.validation import Validator
+from lagrange_consistency.training.workspace import Workspace
 
 WARM_UP_READINGS, READINGS, FINISH_READINGS = 4, 25, 30
 FINISH_STEPS = 8  # between two readings
 FINISH_BATCH, FINISH_IMAGES = 512, 6400
 FINISH_RATE = 0.015  # about the most that one step moves a logit
+NOT_CAPTURED = "Steps run eagerly, which is slower, because they cannot be captured as a CUDA graph: {}."
 
 
 class Trainer:
@@ -46,13 +50,23 @@ class Trainer:
     """
 
     def __init__(
-        self, dataset: Dataset, validator: Validator, plan: Plan, seed: int, training: Training | None = None
+        self,
+        dataset: Dataset,
+        validator: Validator,
+        plan: Plan,
+        seed: int,
+        training: Training | None = None,
+        workspace: Workspace | None = None,
     ) -> None:
-        """Build the network and the loss term. Without a `training` there is no term, as in a warm-up."""
+        """Build the network and the loss term. Without a `training` there is no term, as in a warm-up.
+
+        Given a `workspace`, it trains that one's network, and keeps its steps there for later trainings.
+        """
         self.dataset, self.validator, self.plan, self.seed = dataset, validator, plan, seed
         self.training, self.device = training, torch.device(plan.device)
-        self.network = _initial_network(dataset, plan, seed).to(self.device)
-        self.optimizer = self._optimizer(self.network, plan.weight_decay)
+        self._keeps_steps = workspace is not None
+        own = self.workspace = workspace or Workspace(dataset, validator, plan, seed)
+        self.network, self.optimizer, self.loss = own.network, own.optimizer, own.loss
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=plan.precision == "fp16")
         self.objective = _objective(validator, plan, training)
         self.term = self.objective.term and self.objective.term.to(self.device)
@@ -61,7 +75,6 @@ class Trainer:
         self.notes: list[str] = []  # what the user should hear, once for a study
         self.step, self.seconds = 0, 0.0
         self.best: dict[str, Any] = {}  # the most accurate checkpoint, where the plan keeps it
-        self.loss = torch.zeros((), device=self.device)  # a running mean
         self._phase: Step | None = None
 
     def run(self, until: int, on_step: Callable[["Trainer"], None] = lambda trainer: None) -> None:
@@ -98,8 +111,8 @@ class Trainer:
         checkpoints = [copy.deepcopy(heads.state_dict())]
         if self.plan.finish:
             cached = self._cached_features()
-            self.optimizer = self._optimizer(heads, weight_decay=0.0)
-            step = self._step_of(heads, partial(self.objective.of_features, heads))
+            self.optimizer = self.workspace.heads_optimizer
+            step = self._step_of(heads, self.objective)
             rate = FINISH_RATE / (1 + ranks.broadcast(cached.inputs.abs().sum(dim=-1).mean().item()))
             rng = np.random.default_rng((self.seed, self.plan.steps))
             within = False
@@ -132,14 +145,14 @@ class Trainer:
         self._phase = None
         self.loss.copy_(state["loss"])
         self.network.load_state_dict(state["network"])
-        self.optimizer.load_state_dict(copy.deepcopy(state["optimizer"]))
+        self.workspace.load_optimizer(state["optimizer"])
         self.scaler.load_state_dict(state.get("scaler", {}))
         self.monitor.load_state_dict(state["monitor"])
         if self.term and state["budget"]:
             self.term.load_state_dict(state["budget"])
 
     def _branch(self) -> None:
-        """Leave the stem's budget for this training's own."""
+        """Switch from the nearby budget whose training this one has shared to its own budget."""
         training = self.training
         if training and training.stem and training.stem != training.limits and isinstance(self.term, Budget):
             self.term.adopt(self.validator.counter(training.stem).eps)
@@ -147,37 +160,56 @@ class Trainer:
 
     def _begin_phase(self) -> Step:
         warming_up = self.step < self.plan.warm_up_steps
-        objective = Objective(self.validator.facts) if warming_up else self.objective
-        return self._step_of(self.network, partial(objective.of_images, self.network))
+        return self._step_of(self.network, Objective(self.validator.facts) if warming_up else self.objective)
 
-    def _step_of(self, model: nn.Module, losses: Losses) -> Step:
-        captured = self.plan.cuda_graph and (self.term is None or self.term.capturable)
-        return Step(model, losses, self.optimizer, self.scaler, self.loss, captured)
+    def _step_of(self, model: Network | Heads, objective: Objective) -> Step:
+        term, training, whole = objective.term, self.training, isinstance(model, Network)
+
+        def build() -> Step:
+            losses = partial(objective.of_images if whole else objective.of_features, model)  # type: ignore[arg-type]
+            obstacle = f"{type(term).__name__} is not `capturable`" if term and not term.capturable else None
+            captured = Captured(obstacle) if self.plan.cuda_graph else None
+            return Step(model, losses, self.optimizer, self.scaler, self.loss, captured)
+
+        if not self._keeps_steps:
+            return build()
+        if term is None or training is None:
+            return self.workspace.step(whole, None, build)
+        if not training.method.is_built_in or type(term) not in (Budget, FixedWeights):  # it has other state
+            return build()
+        used = tuple(name for name, value in training.parameters.items() if value)
+        return self.workspace.step((whole, training.method.digest(), training.limits, used), term, build)
 
     def _descend(self, step: Step, micro_batches: list[Batch], learning_rate: float) -> None:
         step(micro_batches, learning_rate, smoothing=max(0.05, 1 / (self.step + 1)))
+        if step.captured and step.captured.obstacle and not self.notes:
+            self.notes.append(NOT_CAPTURED.format(step.captured.obstacle))
         if self.term and self.step >= self.plan.warm_up_steps:
             self.term.after_step()
         self.step += 1
 
     @torch.no_grad()
     def _cached_features(self) -> Batch:
-        count = max(4, min(FINISH_IMAGES // self.plan.batch_size, self.plan.steps // 10))
-        encoded = [
-            (self.network.features(*augment(piece.inputs, piece.changes, piece.masks)), *piece[1:-1])
-            for step in range(self.step, self.step + count)
-            for piece in self.loader.micro_batches(step)
-        ]
-        return Batch(*map(torch.cat, zip(*encoded, strict=True)))
+        """Return the features of the next steps' augmented images, in batches as large as `embed` takes."""
+        plan, encoded = self.plan, []
+        steps = range(self.step, self.step + max(4, min(FINISH_IMAGES // plan.batch_size, plan.steps // 10)))
+        drawn = (each for step in steps for each in self.loader.micro_batches(step))
+        largest = embedding_batch_size(self.device, self.dataset.preprocessing.size, FINISH_IMAGES, False)
+        at_once = max(1, largest * plan.ranks * plan.accumulate // plan.batch_size)
+        while group := list(islice(drawn, at_once)):
+            batch = Batch.joined(group)
+            features = self.network.features(*augment(batch.inputs, batch.changes, batch.masks))
+            encoded.append(batch._replace(inputs=features, masks=None))
+        return Batch.joined(encoded)
 
     def _embed(self, rows: np.ndarray, exact: bool) -> Tensor:
-        """The features of this rank's share of `rows`, under the first rank's batch statistics."""
+        """Return the features of this rank's share of `rows`, under rank 0's batch norm statistics."""
         ranks.copy_from_first(self.network.buffers())
         return self.network.embed(self.loader.images, rows[ranks.share(len(rows))], self.dataset.masks, exact)
 
     @torch.no_grad()
     def _record(self, features: Tensor, rows: np.ndarray, steer: bool = True) -> bool:
-        """Take a reading, which waits for the device. Returns False if it is over a budget's targets."""
+        """Count the rates on validation `rows`. Return False if they are over a budget's targets."""
         ranks.copy_from_first([self.loss])
         if not math.isfinite(loss := self.loss.item()):
             raise TrainingError.not_finite(self.step)
@@ -192,14 +224,10 @@ class Trainer:
             self.best = {"accuracy": accuracy, "network": copy.deepcopy(self.network.state_dict())}
 
     def _learning_rate(self) -> float:
-        """A linear rise over a tenth of the steps, then half a cosine."""
+        """Return the learning rate, which rises for a tenth of the steps and then falls along a cosine."""
         plan, done = self.plan, (self.step + 0.5) / self.plan.steps
         shape = min(done / 0.1, (1 + math.cos(math.pi * max(done - 0.1, 0) / 0.9)) / 2)
         return plan.learning_rate * (shape if plan.cosine else 1)
-
-    def _optimizer(self, model: nn.Module, weight_decay: float) -> torch.optim.Optimizer:
-        fused = self.device.type in ("cpu", "cuda")
-        return torch.optim.AdamW(model.parameters(), weight_decay=weight_decay, fused=fused)
 
 
 def _objective(validator: Validator, plan: Plan, training: Training | None) -> Objective:
@@ -219,16 +247,6 @@ def _objective(validator: Validator, plan: Plan, training: Training | None) -> O
     return Objective(validator.facts, term, plan.shortcut_penalty if explains else None)
 
 
-def _initial_network(dataset: Dataset, plan: Plan, seed: int) -> Network:
-    torch.default_generator.manual_seed(seed)
-    network = plan.network(dataset).build(plan.pretrained, plan.backbone_weights)
-    network.precision = plan.precision
-    rows = dataset.cohort.rows("train")
-    sample = torch.from_numpy(dataset.images[rows[:: max(1, len(rows) // 128)]]).float().flatten(0, 2)
-    network.mean[:, 0, 0], network.std[:, 0, 0] = sample.mean(dim=0), sample.std(dim=0).clamp_min(1)
-    return network
-
-
 def _spread(start: int, end: int, count: int) -> set[int]:
-    """About `count` evenly spaced steps after `start`, at least 10 apart, ending at `end`."""
+    """Return about `count` evenly spaced steps after `start`, at least 10 apart, ending at `end`."""
     return set(range(end, start, -max(10, (end - start) // count)))

@@ -1,25 +1,30 @@
 """The GPU path. What a CPU can show of it runs everywhere, and the rest is marked `gpu`."""
 
+import warnings
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, is_in_torch_dispatch_mode
 from torch.utils._pytree import tree_leaves
 
 from lagrange_consistency import Comparison, InputError, Limits, Recipe, compare, load_model
+from lagrange_consistency.budget.weights import LossTerm
 from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.dataset import Masks
 from lagrange_consistency.data.loading import load_dataset
 from lagrange_consistency.methods.fixed_weights import Semantic
 from lagrange_consistency.methods.lagrangian import Lagrangian
-from lagrange_consistency.methods.method import Training
+from lagrange_consistency.methods.method import Method, Training
 from lagrange_consistency.shortcuts.penalties import PENALTIES
-from lagrange_consistency.training import loader
+from lagrange_consistency.training import checkpoints, loader, workspace
+from lagrange_consistency.training.capture import SYNCHRONIZING
 from lagrange_consistency.training.defaults import make_plan
+from lagrange_consistency.training.device import using_device
 from lagrange_consistency.training.trainer import Trainer
 from lagrange_consistency.training.validation import Validator
 
@@ -129,7 +134,7 @@ class Recording(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         assert function is not torch.ops.aten._local_scalar_dense.default, "a value is read"
         result = function(*args, **kwargs or {})
-        if function.namespace == "aten" and not function.is_view:
+        if function.namespace in ("aten", "mkldnn") and not function.is_view:
             self.operations.append((function, args, kwargs or {}, result))
         return result
 
@@ -142,30 +147,133 @@ class Recording(TorchDispatchMode):
                     target.copy_(source)
 
 
+@pytest.fixture
+def graphs(monkeypatch):
+    """Stand in for CUDA's graphs and streams, and list the graphs that are captured."""
+    captured, mode, item = [], ["default"], torch.Tensor.item
+
+    @contextmanager
+    def capture(graph, stream):
+        captured.append(graph)
+        with graph:
+            yield
+
+    def watched_item(tensor):
+        if mode[0] == "warn":
+            warnings.warn(SYNCHRONIZING, stacklevel=2)
+        return item(tensor)
+
+    stand_ins = {"CUDAGraph": Recording, "graph": capture, "stream": nullcontext}
+    stand_ins |= {"get_sync_debug_mode": lambda: mode[0], "set_sync_debug_mode": partial(mode.__setitem__, 0)}
+    for name, stand_in in (stand_ins | {"Stream": Mock, "current_stream": Mock}).items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    monkeypatch.setattr(torch.Tensor, "item", watched_item)
+    monkeypatch.setattr("lagrange_consistency.training.trainer.FINISH_READINGS", 2)
+    return captured
+
+
 @pytest.mark.parametrize(
     ("method", "changes"), [(LAGRANGIAN, {"accumulate": 2}), (SHORTCUT, {"finish": False})]
 )
 def test_a_replayed_step_follows_the_batch_the_learning_rate_and_the_multipliers(
-    dataset, method, changes, monkeypatch
+    dataset, method, changes, monkeypatch, graphs
 ):
-    graphs = []
-
-    @contextmanager
-    def capture(graph, stream):
-        graphs.append(graph)
-        with graph:
-            yield
-
-    stand_ins = {"CUDAGraph": Recording, "graph": capture, "stream": nullcontext}
-    for name, stand_in in (stand_ins | {"Stream": Mock, "current_stream": Mock}).items():
-        monkeypatch.setattr(torch.cuda, name, stand_in)
-    monkeypatch.setattr("lagrange_consistency.training.trainer.FINISH_READINGS", 2)
     replayed = trained(dataset, method, cuda_graph=True, precision="fp32", **changes)
     assert len(graphs) == 2 + replayed.plan.finish and all(graph.replays > 5 for graph in graphs)
     monkeypatch.setattr("lagrange_consistency.training.capture.EAGER_CALLS", 10**6)
     eager = trained(dataset, method, cuda_graph=True, precision="fp32", **changes)
     assert torch.equal(weights(replayed), weights(eager))
-    assert replayed.monitor.history == eager.monitor.history
+    assert replayed.monitor.history == eager.monitor.history and not replayed.notes
+
+
+class Reads(LossTerm):
+    def forward(self, outputs):
+        return outputs.classes.square().mean() / (1 + outputs.classes.abs().max().item())
+
+
+class Declines(Reads):
+    capturable = False
+
+
+class Raises(LossTerm):
+    """It is quiet in eager steps, so only the capture finds it out."""
+
+    def forward(self, outputs):
+        if outputs.classes.is_cuda and torch.cuda.is_current_stream_capturing():
+            outputs.classes.sum().item()
+        assert not is_in_torch_dispatch_mode(), "not while capturing"
+        return outputs.classes.square().mean() * torch.rand((), device=outputs.classes.device)
+
+
+def with_term(kind):
+    method = type("Own", (Method,), {"name": "own", "loss_term": lambda *arguments: kind()})
+    return Training(method(), Limits.of(0.1))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    ("kind", "cause"), [(Reads, "test_devices.py waits"), (Declines, "Declines is not"), (Raises, "captur")]
+)
+def test_a_step_that_cannot_be_captured_is_taken_once_with_one_note(
+    dataset, kind, cause, device, request, monkeypatch
+):
+    if device == "cpu":
+        request.getfixturevalue("graphs")
+    options = {"device": device, "backbone": "lenet", "precision": "fp32", "cuda_graph": True}
+    with using_device(torch.device(device)):
+        run = trained(dataset, with_term(kind), **options)
+        assert not trained(dataset, **options).notes
+        monkeypatch.setattr("lagrange_consistency.training.capture.EAGER_CALLS", 10**6)
+        eager = trained(dataset, with_term(kind), **options)
+    assert len(run.notes) == 1 and cause in run.notes[0].partition(":")[2]
+    assert torch.allclose(weights(run), weights(eager), rtol=0, atol=0 if device == "cpu" else 1e-4)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_reused_graphs_give_the_weights_of_eager_steps(dataset, device, request, monkeypatch):
+    graphs = request.getfixturevalue("graphs") if device == "cpu" else None
+    first = trainer(dataset, device=device, precision="fp32", cuda_graph=True, steps=16)
+    given, heavier = (dataset, first.validator, first.plan), replace(SEMANTIC, parameters={"semantic": 9.0})
+    monkeypatch.setattr(workspace, "_kept", [])
+
+    def study(reuses):
+        found = []
+        for seed, methods in enumerate([(SEMANTIC, LAGRANGIAN, heavier), (LAGRANGIAN,)]):
+            start = None
+            for method in (None, *methods):
+                kept = workspace.kept_workspace(*given, seed, bool(start)) if reuses else None
+                run = Trainer(*given, seed, method, kept)
+                if start:
+                    run.load_state_dict(checkpoints.loads(start))
+                run.run(run.plan.steps if method else run.plan.warm_up_steps)
+                start = start or checkpoints.dumps(run.state_dict())
+                found.append(method and run.finish() and weights(run))
+        return torch.stack([each for each in found if each is not None])
+
+    with using_device(torch.device(device)):
+        reused = study(True)
+        assert graphs is None or len(graphs) == 5  # the warm-up's, and two for each method
+        monkeypatch.setattr("lagrange_consistency.training.capture.EAGER_CALLS", 10**6)
+        assert torch.allclose(reused, study(False), rtol=0, atol=0 if device == "cpu" else 1e-4)
+    assert not torch.equal(reused[0], reused[2])
+
+
+def test_compiling_keeps_the_weights_and_their_names_and_a_cpu_ignores_it(dataset, monkeypatch):
+    plan = make_plan(Recipe(device="cpu", compile=True, reuse_graphs=True), dataset)
+    assert plan == make_plan(Recipe(device="cpu"), dataset)
+    compiled = Mock(side_effect=lambda backbone, images: backbone(images))
+    monkeypatch.setattr(workspace, "_compiled", lambda: compiled)
+    runs = [trainer(dataset, backbone="lenet", compile=on) for on in (True, False)]
+    for run in runs:
+        run.run(12)
+    assert compiled.call_count == 12 and torch.equal(*map(weights, runs))
+    assert list(runs[0].network.state_dict()) == list(runs[1].network.state_dict())
+
+
+@pytest.mark.gpu
+def test_a_compiled_backbone_is_captured_and_learns(dataset):
+    run = trained(dataset, device="cuda", steps=400, warm_up=0.5, cuda_graph=True, compile=True)
+    assert not run.notes and run.monitor.history[-1]["loss"] < 0.9 * run.monitor.history[0]["loss"]
 
 
 @pytest.mark.gpu
@@ -188,6 +296,7 @@ def test_a_cuda_graph_takes_the_eager_steps(dataset, penalty):
     for run in runs:
         run.run(30)
     eager, captured = map(weights, runs)
+    assert not runs[1].notes
     assert (captured - eager).norm() < 0.1 * (eager - start).norm()
 
 

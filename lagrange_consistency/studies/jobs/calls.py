@@ -26,6 +26,7 @@ from lagrange_consistency.training.defaults import Plan
 from lagrange_consistency.training.device import using_device
 from lagrange_consistency.training.finished import FinishedTraining
 from lagrange_consistency.training.trainer import Trainer
+from lagrange_consistency.training.workspace import kept_workspace
 
 CHECKPOINT_SECONDS = 10.0
 CHECKPOINT_SPACING = 50  # times as long as saving takes, if that is longer
@@ -73,7 +74,9 @@ class TrainingCall:
 
     def _train(self) -> Trained:
         with using_device(torch.device(self.plan.device)), ThreadPoolExecutor(1) as writer:
-            trainer = Trainer(*self.data.splits[self.split], self.plan, self.seed, self.training)
+            given = *self.data.splits[self.split], self.plan, self.seed
+            workspace = kept_workspace(*given, bool(self.start)) if self.plan.reuse_graphs else None
+            trainer = Trainer(*given, self.training, workspace)
             if self.start:
                 trainer.load_state_dict(checkpoints.loads(self.start))
             saver = _Saver(self.checkpoint, self.progress, writer)
