@@ -58,7 +58,7 @@ class Workspace:
         A kept step goes on reading its first term, so `term` moves its values into that one's buffers.
         """
         buffers = dict(term.named_buffers()) if term else {}
-        step, kept = self._steps.pop(key, None) or (build(), buffers)
+        step, kept = self._steps.pop(key) if key in self._steps else (build(), buffers)
         self._steps[key] = step, kept
         if len(self._steps) > KEPT_STEPS:
             del self._steps[next(iter(self._steps))]
