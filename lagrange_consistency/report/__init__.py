@@ -1,1 +1,1 @@
-"""Tables, figures and the page, from finished results."""
+"""This package turns finished results into tables, figures, terminal output and the page."""

@@ -1,4 +1,4 @@
-"""Where models look in marked images, before and after the budget."""
+"""This figure shows where models look in marked images, before and after the budget."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -18,14 +18,14 @@ Arrays = Mapping[str, np.ndarray]
 
 
 def share_inside(attribution: np.ndarray, mask: np.ndarray) -> float | None:
-    """None for a map that is zero everywhere."""
+    """Return the share of a map that lies inside the mask, or None if the map is zero everywhere."""
     total = attribution.sum()
     return float(attribution[mask].sum() / total) if total > 0 else None
 
 
 @styled()
 def attribution_maps(models: Mapping[str, Arrays], classes: Sequence[str]) -> Figure:
-    """A column for each image, above each model's map of it. `models` holds `Results.attributions`."""
+    """Draw each image above each model's map of it. `models` holds `Results.attributions` by method."""
     first = next(iter(models.values()))
     names = [textwrap.fill(plain(name).plain, 18, max_lines=2, placeholder="…") for name in classes]
     figure = Figure((WIDTH, 2.0 * (1 + len(models))), layout="constrained")

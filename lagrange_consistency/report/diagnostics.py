@@ -1,4 +1,4 @@
-"""How right one model is, class by class and finding by finding, with intervals over patients."""
+"""These tables show how right one model is by class and by finding, with intervals over patients."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,17 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from lagrange_consistency.budget.bounds import upper_bound
-from lagrange_consistency.logic.rules import RULES, Rules
+from lagrange_consistency.logic.rules import Rules
+from lagrange_consistency.report.intervals import share_interval
 from lagrange_consistency.report.wording import UNKNOWN, Cell, Table, percent
 
 LARGEST_MATRIX, MOST_CONFUSIONS = 10, 20
-
-
-def interval(hits: np.ndarray, groups: np.ndarray, confidence: float) -> tuple[float, float]:
-    """A two-sided interval for the share of `hits` [N], from the bound that the budgets use."""
-    level = (1 + confidence) / 2
-    return 1 - upper_bound(~hits, groups, level), upper_bound(hits, groups, level)
 
 
 def detection(
@@ -27,7 +21,7 @@ def detection(
     groups: np.ndarray,
     confidence: float,
 ) -> Table:
-    """Sensitivity and specificity for each column of the decisions `said` and the `labels`, both [N, J]."""
+    """List sensitivity and specificity for each column of the decisions `said` and `labels`, both [N, J]."""
     body = []
     for name, own, truth in zip(names, said.T, labels.T, strict=True):
         sides = [truth == 1, truth == 0]
@@ -40,14 +34,14 @@ def detection(
 
 
 def one_against_rest(classes: np.ndarray, count: int) -> np.ndarray:
-    """[N, count] of 1, 0 and, where the class is unknown, -1."""
+    """Turn classes [N] into columns [N, count] of 1, 0 and, where the class is unknown, -1."""
     return np.where(classes[:, None] < 0, -1, classes[:, None] == np.arange(count)).astype(np.int8)
 
 
 def confusion(
     names: Sequence[str], predicted: np.ndarray, classes: np.ndarray, groups: np.ndarray, confidence: float
 ) -> Table:
-    """The share of each true class that is given each class. Of many classes, only the commonest mistakes."""
+    """Lay out the confusion matrix, or for many classes only the commonest mistakes."""
 
     def cell(true: int, given: int) -> Cell:
         hits = predicted[classes == true] == given
@@ -65,11 +59,11 @@ def confusion(
 
 
 def rates_by_class(rules: Rules, predicted: np.ndarray, present: np.ndarray) -> pd.DataFrame:
-    """For each class: the `images` given it, and the share of those that break each rule."""
+    """Return for each class the `images` given it, and the share of those that break each rule."""
     sizes = np.bincount(predicted, minlength=len(rules.classes))
     rates = {
         name: np.bincount(predicted, broken, len(sizes)) / sizes.clip(1)
-        for name, broken in zip(RULES, rules.broken_by(predicted, present).T, strict=True)
+        for name, broken in zip(rules.names, rules.broken_by(predicted, present).T, strict=True)
     }
     return pd.DataFrame({"class": rules.classes, "images": sizes, **rates})
 
@@ -77,5 +71,5 @@ def rates_by_class(rules: Rules, predicted: np.ndarray, present: np.ndarray) -> 
 def _share(hits: np.ndarray, groups: np.ndarray, confidence: float) -> Cell:
     if not len(hits):
         return Cell(UNKNOWN)
-    low, high = interval(hits, groups, confidence)
+    low, high = share_interval(hits, groups, confidence)
     return Cell(percent(hits.mean(), 0), f"({100 * low:.0f} to {100 * high:.0f})", bar=hits.mean())

@@ -26,11 +26,12 @@ class Answers(NamedTuple):
     finding_probabilities: np.ndarray  # [N, K]
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=32)
 def answers(results: Results, predictions: str) -> Answers:
     """Read a file of the `predictions` column once, however many tables and figures need it."""
     table, rules = results.predictions(predictions), results.rules
-    return Answers(*prediction_reader.decisions(table, rules), *prediction_reader.probabilities(table, rules))
+    classes, findings = prediction_reader.probabilities(table, rules)
+    return Answers(*prediction_reader.decisions(table, rules), classes.copy(), findings.astype(np.float32))
 
 
 def finding_values(findings: np.ndarray, rules: Rules) -> np.ndarray:
@@ -57,6 +58,23 @@ def estimates(results: Results, rows: pd.DataFrame, confidence: float = 0.95) ->
     if results.manifest.get("ordinal"):
         found["kappa"] = metrics.weighted_kappa(own.classes, classes, groups, confidence)
     return found
+
+
+def with_intervals(results: Results) -> pd.DataFrame:
+    """Return a study's rows with `NAME_low` and `NAME_high` for each of the `estimates`, and any `kappa`.
+
+    These are of the mean over seeds, so all rows of one method and eps have the same.
+    """
+    rows, confidence, lines = results.rows, results.manifest["settings"]["confidence"], []
+    for (eps, method), own in rows.groupby(["eps", "method"], sort=False):
+        lines.append(line := {"eps": eps, "method": method})
+        for name, found in estimates(results, own, confidence).items():
+            line |= {f"{name}_low": found.low, f"{name}_high": found.high}
+            line |= {} if name in rows else {name: found.value}
+    added = pd.DataFrame(lines)
+    return rows.drop(columns=added.columns[2:], errors="ignore").merge(
+        added, on=["eps", "method"], how="left"
+    )
 
 
 def paired_difference(

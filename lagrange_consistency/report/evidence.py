@@ -1,4 +1,4 @@
-"""Evidence cards: an image, with what each model says of it and any rule that this breaks."""
+"""An evidence card shows an image, what each model says of it, and any rule that this breaks."""
 
 import base64
 import io
@@ -13,24 +13,28 @@ from PIL import Image
 from lagrange_consistency.data.dataset import Preprocessing
 from lagrange_consistency.data.images import read_images
 from lagrange_consistency.errors import InputError
-from lagrange_consistency.logic.rules import Rules
-from lagrange_consistency.report.wording import Cell, listed
+from lagrange_consistency.logic.rules import RULES, Rules
+from lagrange_consistency.report.wording import Cell, counted, listed
 from lagrange_consistency.results.reader import Results
 
 SIZE = 192  # pixels
-MOST_FINDINGS = 6
+MOST_FINDINGS, MOST_BREAKS = 12, 3
 
 Decisions = tuple[np.ndarray, np.ndarray]
 
 
 class Opinion(NamedTuple):
+    """An opinion is what one model says of an image."""
+
     method: str
     prediction: str
-    findings: list[Cell]  # those predicted present: good if they support the class, bad if they contradict it
+    findings: list[Cell]  # those predicted present: good if they support the class, bad if they break a rule
     breaks: list[str]
 
 
 class Card(NamedTuple):
+    """A card has an image, its labels and each model's opinion."""
+
     file: str
     image: str  # a data URL, or empty if the file cannot be read any more
     label: str | None
@@ -39,6 +43,8 @@ class Card(NamedTuple):
 
 
 class Pile(NamedTuple):
+    """A pile is a group of images with the same outcome, and a few cards drawn from it."""
+
     title: str
     size: int  # the images that its cards were drawn from
     cards: list[Card]
@@ -47,7 +53,7 @@ class Pile(NamedTuple):
 def draw_cards(results: Results, models: Mapping[str, Decisions]) -> list[Pile]:
     """Sort every scored image into one pile, and draw a few of each pile at random with a fixed seed.
 
-    `models` is the model under the budget, preceded by the unconstrained one if there is one.
+    `models` is the model under the budget, preceded by the baseline if there is one.
     """
     broken: list[Any] = [results.rules.broken_by(*own).any(axis=1) for own in models.values()]
     before, after = broken[0], broken[-1]
@@ -72,9 +78,10 @@ def draw_cards(results: Results, models: Mapping[str, Decisions]) -> list[Pile]:
 def _card(results: Results, models: Mapping[str, Decisions], row: int) -> Card:
     rules, truth = results.rules, results.truth
     path, label = Path(truth["paths"][row]), truth["classes"][row]
+    boxes = truth["boxes"][row : row + 1] if "boxes" in truth else None
     return Card(
         path.name,
-        _data_url(path, Preprocessing(**results.manifest["preprocessing"])),
+        _data_url(path, Preprocessing(**results.manifest["preprocessing"]), boxes),
         rules.classes[label] if label >= 0 else None,
         listed((rules.findings[k] for k in np.flatnonzero(truth["findings"][row] == 1)), MOST_FINDINGS),
         [_opinion(rules, name, classes[row], present[row]) for name, (classes, present) in models.items()],
@@ -82,25 +89,25 @@ def _card(results: Results, models: Mapping[str, Decisions], row: int) -> Card:
 
 
 def _opinion(rules: Rules, method: str, predicted: int, present: np.ndarray) -> Opinion:
-    name, found = rules.classes[predicted], [rules.findings[k] for k in np.flatnonzero(present)]
-    tones = dict.fromkeys(rules.incompatible_with[predicted], "bad")
-    tones |= dict.fromkeys(rules.supported_by[predicted], "good")
-    findings = [Cell(finding, tone=tones.get(finding, "")) for finding in found]
-    findings.sort(key=lambda cell: ("bad", "good", "").index(cell.tone))
-    against = listed((cell.text for cell in findings if cell.tone == "bad"), 3)
-    explanations = [
-        f"Incompatible: {name} is contradicted by {against}.",
-        f"Insufficient: {name} needs {listed(rules.supported_by[predicted], 3, 'or')}.",
+    broken = [rules.each[k] for k in np.flatnonzero(rules.broken_by(np.array([predicted]), present[None]))]
+    tones = dict.fromkeys(rules.supported_by[predicted], "good")
+    tones |= dict.fromkeys(rules.incompatible_with[predicted], "bad")
+    tones |= {rules.findings[k]: "bad" for rule in broken if rule.name not in RULES for k in rule.columns}
+    findings = [
+        Cell(rules.findings[k], tone=tones.get(rules.findings[k], "")) for k in np.flatnonzero(present)
     ]
-    (broken,) = rules.broken_by(np.array([predicted]), present[None])
+    findings.sort(key=lambda cell: ("bad", "good", "").index(cell.tone))
     if len(findings) > MOST_FINDINGS:
         findings[MOST_FINDINGS:] = [Cell(f"and {len(findings) - MOST_FINDINGS:,} more")]
-    return Opinion(method, name, findings, [explanations[rule] for rule in np.flatnonzero(broken)])
+    breaks = [rule.explain(predicted, present) for rule in broken[:MOST_BREAKS]]
+    if more := [rule.name for rule in broken[MOST_BREAKS:]]:
+        breaks.append(f"It breaks {counted(len(more), 'more rule')}: {listed(more)}.")
+    return Opinion(method, rules.classes[predicted], findings, breaks)
 
 
-def _data_url(path: Path, preprocessing: Preprocessing) -> str:
+def _data_url(path: Path, preprocessing: Preprocessing, boxes: np.ndarray | None) -> str:
     try:
-        (pixels,) = read_images([path], replace(preprocessing, size=SIZE))
+        (pixels,) = read_images([path], replace(preprocessing, size=SIZE), boxes)
     except InputError:
         return ""
     buffer = io.BytesIO()

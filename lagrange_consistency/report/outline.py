@@ -1,71 +1,79 @@
-"""The part of a report that is words and tables, for the terminal and the page to lay out."""
+"""An outline is the part of a report that is words and tables, which the terminal and the page lay out."""
 
 from typing import NamedTuple
 
 import pandas as pd
 
-from lagrange_consistency.report import tables, verdicts
-from lagrange_consistency.report.differences import difference_table
+from lagrange_consistency.report import budgets, roles, tables, verdicts
+from lagrange_consistency.report.differences import difference_table, with_intervals
+from lagrange_consistency.report.headline import headline
+from lagrange_consistency.report.summary import measured
 from lagrange_consistency.report.wording import Table
 from lagrange_consistency.results.reader import Results
 from lagrange_consistency.settings import SHORTCUT
 
 
 class Section(NamedTuple):
-    """All that is said of one eps."""
+    """A section is all that is said of one eps. A table that would be empty is None."""
 
     eps: float
     headline: str
-    sound: bool  # met in every seed, without collapse
+    sound: bool  # the subject learnt, and met its budget in every seed without collapse
     remarks: list[str]
     comparison: Table
+    further_budgets: Table | None  # the overall budgets that have no column in `comparison`
+    agreement: Table | None  # AUC and kappa
     with_and_without: Table | None  # the marked images, if the task has masks
     differences: Table | None
-    budgets: Table
+    budgets: Table | None
 
 
 class Outline(NamedTuple):
+    """An outline has a section for each eps, or none if no trial was feasible."""
+
     trials: Table | None  # of a tuning study
-    sections: list[Section]  # none if no trial was feasible
+    sections: list[Section]
     closing: str  # how to read the tables, or why there are none
+    rows: pd.DataFrame  # the study's rows, with intervals
 
 
 def outline(results: Results, anonymous: bool = False) -> Outline:
-    """If `anonymous`, the values of a subgroup column are numbered, since they could be patients' ids."""
-    manifest, rows = results.manifest, results.rows
-    findings, masks = bool(results.rules.findings), SHORTCUT in rows
+    """Build a study's outline. If `anonymous`, the values of a subgroup column are numbered."""
+    manifest, rows, findings = results.manifest, results.rows, bool(results.rules.findings)
     trials = tables.trials(results.trials, rows, findings) if manifest["kind"] == "tuning" else None
     if rows.empty:
-        return Outline(trials, [], verdicts.none_feasible(results.trials))
-    every_budget = _numbered(results.budgets) if anonymous else results.budgets
-    sections, everything = [], (rows, every_budget, difference_table(results).query("metric != 'auc'"))
-    for limits in manifest["budgets"]:
-        eps = limits["eps"]
-        own, budgets, found = (table[table["eps"] == eps] for table in everything)
-        if not findings and limits.get(SHORTCUT):
-            budgets = budgets[budgets["name"].str.startswith(SHORTCUT)]
-        subject = verdicts.subject(own)
-        sections.append(
-            Section(
-                eps,
-                verdicts.headline(results, own),
-                subject["met"].all() and not any(subject["collapsed"]),
-                verdicts.remarks(results, own, budgets, found),
-                tables.comparison(own, limits, findings),
-                tables.with_and_without(own, results.truth["marked"]) if masks else None,
-                tables.differences(found, manifest["settings"]["confidence"]) if len(found) else None,
-                tables.budgets(budgets, f"eps {eps:g}"),
-            )
-        )
-    key = tables.comparison_key(rows["seed"].nunique(), findings, masks)
-    return Outline(trials, sections, f"{key} {verdicts.on_bounds(results)}")
-
-
-def _numbered(budgets: pd.DataFrame) -> pd.DataFrame:
-    start, equals, value = budgets["name"].str.partition(" = ").to_numpy().T
-    numbers = pd.factorize(value)[0]  # the overall budgets come first, so subgroups start at 1
-    names = [
-        f"{name} #{number}" if named else name
-        for name, named, number in zip(start, equals, numbers, strict=True)
+        return Outline(trials, [], verdicts.none_feasible(results.trials), rows)
+    rows, places = with_intervals(results), {name: place for place, name in enumerate(results.methods)}
+    everything = [
+        table.sort_values("method", key=lambda names: names.map(places), kind="stable")
+        for table in (rows, budgets.of_study(results, anonymous))
+    ] + [difference_table(results)]
+    sections = [
+        _section(results, *(table[table["eps"] == eps] for table in everything))
+        for eps in (limits["eps"] for limits in manifest["budgets"])
+        if (rows["eps"] == eps).any()
     ]
-    return budgets.assign(name=names)
+    key = tables.comparison_key(rows, findings, bool(manifest["settings"].get("folds")))
+    return Outline(trials, sections, f"{key} {verdicts.on_bounds(results)}", rows)
+
+
+def _section(results: Results, rows: pd.DataFrame, lines: pd.DataFrame, found: pd.DataFrame) -> Section:
+    eps, confidence, rules = rows["eps"].iloc[0], results.manifest["settings"]["confidence"], results.rules
+    overall, shown = lines[lines["overall"]], measured(rows, bool(rules.findings))
+    if rules.definitions:  # they are too many for a column each
+        shown = [name for name in shown if name not in rules.names and name in ("inconsistency", SHORTCUT)]
+    elif "inconsistency" not in set(overall["rule"]):
+        shown = [name for name in shown if name != "inconsistency"]
+    further = overall[~overall["rule"].isin(shown)]
+    return Section(
+        eps,
+        headline(results, rows, lines),
+        verdicts.is_sound(roles.subject(results, rows)),
+        verdicts.remarks(results, rows, lines, found),
+        tables.comparison(rows, overall, shown, bool(rules.findings)),
+        budgets.table(further, "The rate of each budget", brief=True) if len(further) else None,
+        tables.agreement(rows, confidence) if rows["auc"].notna().any() else None,
+        tables.with_and_without(rows, results.truth["marked"]) if SHORTCUT in rows else None,
+        tables.differences(found, confidence) if len(found) else None,
+        budgets.table(lines, f"eps {eps:g}") if len(lines) else None,
+    )

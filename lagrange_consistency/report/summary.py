@@ -1,4 +1,4 @@
-"""The rows of results.csv, pooled over seeds."""
+"""These functions pool the rows of results.csv over seeds."""
 
 from collections.abc import Container
 
@@ -15,16 +15,21 @@ WITH_AND_WITHOUT = {
     "auc": ("AUC", "all images"),
     "f1": ("F1", "all images"),
 }
-_AVERAGED = (*RATES, "budget_used", *ACCURACIES, *WITH_AND_WITHOUT, "trainings", "seconds")
+_AVERAGED = (*RATES, "budget_used", *ACCURACIES, *WITH_AND_WITHOUT, "changed", "trainings", "seconds")
 
 
 def measured(columns: Container[str], findings: bool) -> list[str]:
-    """The rates that say something: the rules' if the task has findings, and `shortcut` if it has masks."""
+    """Return the rates that say something: the rules' with findings, and `shortcut` with masks."""
     return [name for name in RATES if name in columns and (findings or name == SHORTCUT)]
 
 
+def known_accuracies(rows: pd.DataFrame) -> list[str]:
+    """Return the balanced accuracies that the scored images have labels for."""
+    return [name for name in ACCURACIES if name in rows and rows[name].notna().any()]
+
+
 def summarise(rows: pd.DataFrame) -> pd.DataFrame:
-    """One row for each eps and method, in the order in which they first appear.
+    """Return one row for each eps and method, in the order in which they first appear.
 
     A measure keeps its name for its mean, and `NAME_sd` is its standard deviation (NaN with one seed).
     `NAME_upper` is the highest seed's bound. `met` and `certified` count seeds, out of `seeds`.

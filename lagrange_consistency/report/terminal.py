@@ -1,8 +1,10 @@
-"""Results in the terminal."""
+"""These functions print results in the terminal."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import rich.table
 from rich import box
@@ -10,25 +12,28 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from lagrange_consistency.report import tables, verdicts
+from lagrange_consistency.logic.rules import RULES
+from lagrange_consistency.report import verdicts
+from lagrange_consistency.report.budgets import described
+from lagrange_consistency.report.budgets import table as budget_table
+from lagrange_consistency.report.headline import WHAT_TO_TRY
 from lagrange_consistency.report.outline import outline
 from lagrange_consistency.report.summary import RULE_RATES, measured
 from lagrange_consistency.report.text import plain
-from lagrange_consistency.report.wording import Cell, Table, listed, percent, rate
+from lagrange_consistency.report.wording import Cell, Table, listed, percent, rate, with_interval
 from lagrange_consistency.results.reader import Results
 
-WIDTH = 80
+WIDTH, WIDEST_NAME = 80, 36
 _STYLES = {"good": "green", "doubt": "yellow", "bad": "red", "": ""}
 _SHORT = {
     "Incompatibility": "Incomp.",
     "Insufficiency": "Insuff.",
-    "Inconsistency": "Either",
+    "Inconsistency": "Any rule",
     "Certified": "Cert",
 }
 _SCORES = {
     "balanced_accuracy": "Balanced accuracy, classes",
     "accuracy": "Accuracy, classes",
-    "auc": "AUC, classes",
     "f1": "F1, classes",
     "auc_unmarked": "AUC, unmarked images",
     "f1_unmarked": "F1, unmarked images",
@@ -42,41 +47,63 @@ Lines = list[Sequence[Cell]]
 
 
 def print_results(results: Results, console: Console) -> None:
-    """A table and its verdicts for each eps, after the trials of a tuning study."""
-    trials, sections, closing = outline(results)
+    """Print the tables and the verdict for each eps, after the trials of a tuning study."""
+    trials, sections, closing, _ = outline(results)
     _print_tables(console, trials)
     for section in sections:
-        _print_tables(console, section.comparison, section.with_and_without, section.differences)
+        _print_tables(console, section.comparison, section.further_budgets, section.agreement)
+        _print_tables(console, section.with_and_without, section.differences)
         _print_sentences(console, [section.headline, *section.remarks])
     console.print()
     console.print(plain(closing), style="dim" if sections else "bold")
 
 
-def print_score(summary: Mapping[str, Any], budgets: Sequence[Mapping[str, Any]], console: Console) -> None:
-    """One model on one cohort, from the fields of a `Score`."""
-    # A score does not name the task's findings, but without them there is no trace of any.
-    findings = pd.notna(summary["finding_accuracy"]) or summary["inconsistency"] > 0
-    findings |= any(each["name"] in RULE_RATES for each in budgets)
-    labels = _SCORES | (_FINDING_SCORES if findings else {})
-    measures = [
-        *(
-            [Cell(name.title()), Cell(f"{rate(summary[name])} ({rate(summary[f'{name}_upper'])})")]
-            for name in measured(summary, findings)
-        ),
-        *([Cell(label), Cell(percent(summary[name]))] for name, label in labels.items() if name in summary),
-    ]
-    caption = "Bounds are exact for independent images, and approximate where patients have several."
-    _print_tables(console, Table("Scores", [Cell("Measure"), Cell("Value (bound)")], measures))
+def print_score(
+    summary: Mapping[str, Any],
+    budgets: Sequence[Mapping[str, Any]],
+    console: Console,
+    classes: Sequence[str] = (),
+) -> None:
+    """Print one model's `Score` on one cohort. With its `classes`, floors are shown as sensitivities."""
+    learnt = not summary.get("near_chance")
+    defaults = [{"rule": each["name"], "column": "", "method": "Model", "learnt": learnt} for each in budgets]
+    lines = described(pd.DataFrame([a | dict(b) for a, b in zip(defaults, budgets, strict=True)]), classes)
+    _print_tables(console, _scores(summary, set(lines["rule"])))
     sentences = ["None of the model's budgets can be counted on these images."]
-    if any(each["images"] for each in budgets):
-        own = pd.DataFrame(budgets).assign(method="Model")
-        _print_tables(console, tables.budgets(own, "Budgets")._replace(caption=caption))
-        missed = listed(own["name"][~own["met"]])
+    if lines["images"].any():
+        caption = "Bounds are exact for independent images, and approximate where patients have several."
+        _print_tables(console, budget_table(lines, "Budgets")._replace(caption=caption))
+        missed = listed(lines["name"][~lines["met"]])
         sentences = [f"The model missed its budget for {missed}." if missed else "The model met its budget."]
-        sentences += verdicts.certification(own)
+        sentences += verdicts.certification(lines)
+    if not learnt:
+        sentences = [
+            "The model did not learn, or what it learnt does not hold on these images: its balanced accuracy "
+            "on classes is not clearly above chance, so its rates mean nothing.",
+            WHAT_TO_TRY,
+        ]
     if summary["collapsed"]:
         sentences.append(f"Collapse: {listed(summary['collapsed'].split('; '))}.")
     _print_sentences(console, sentences)
+
+
+def _scores(summary: Mapping[str, Any], limited: set[str]) -> Table:
+    """Lay out a score's summary. `limited` names the rates that have a budget."""
+    # A score does not name the task's findings, but without them there is no trace of any.
+    findings = pd.notna(summary["finding_accuracy"]) or summary["inconsistency"] > 0
+    findings |= bool(limited & set(RULE_RATES))
+    shown = {
+        name.title(): f"{rate(summary[name])} ({rate(summary[f'{name}_upper'])})"
+        for name in measured(summary, findings)
+        if name not in RULES or name in limited or summary[name]  # a task may have only named rules
+    }
+    shown["AUC, classes"] = with_interval(
+        *(summary.get(f"auc{end}", math.nan) for end in ("", "_low", "_high"))
+    )
+    labels = _SCORES | (_FINDING_SCORES if findings else {})
+    shown |= {label: percent(summary[name]) for name, label in labels.items() if name in summary}
+    header = [Cell("Measure"), Cell("Value (bound or interval)")]
+    return Table("Scores", header, [list(map(Cell, pair)) for pair in shown.items()])
 
 
 def _print_tables(console: Console, *shown: Table | None) -> None:
@@ -89,7 +116,8 @@ def _print_tables(console: Console, *shown: Table | None) -> None:
             console.line(part)
             drawn = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0, width=width)
             for position, cell in enumerate(first):
-                drawn.add_column(_text(cell), justify="right" if position else "left", overflow="fold")
+                side: Any = "right" if position else "left"
+                drawn.add_column(_text(cell), justify=side, overflow="fold", no_wrap=position > 0)
             for row in rows:
                 drawn.add_row(*map(_text, row))
             console.print(drawn)
@@ -98,12 +126,16 @@ def _print_tables(console: Console, *shown: Table | None) -> None:
 
 
 def _parts(lines: Lines, width: int) -> list[Lines]:
-    """A table of many columns that is too wide gives its last three to a second one."""
-    columns = list(zip(*lines, strict=True))
-    needed = sum(1 + max(cell_len(text) for cell in column for text in cell[:2]) for column in columns) - 1
-    if needed <= width or len(columns) < 8:
-        return [lines]
-    return [[line[:-3] for line in lines], [[line[0], *line[-3:]] for line in lines]]
+    """Split a table that is too wide into several of about equal length, each with the first column."""
+    first, *others = (
+        1 + max(cell_len(text) for cell in column for text in cell[:2]) for column in zip(*lines, strict=True)
+    )
+    room = width + 1 - min(first, WIDEST_NAME)
+    for count in range(1, len(others) + 1):
+        parts = np.array_split(np.arange(len(others)), count)
+        if all(sum(others[column] for column in part) <= room for part in parts):
+            break
+    return [[[line[0], *(line[1 + column] for column in part)] for line in lines] for part in parts]
 
 
 def _text(cell: Cell) -> Text:
@@ -112,7 +144,7 @@ def _text(cell: Cell) -> Text:
 
 
 def _print_sentences(console: Console, sentences: Iterable[str]) -> None:
-    """The first is the verdict, and the others are listed under it."""
+    """Print the first sentence as the verdict, and list the others under it."""
     verdict, *others = sentences
     bullets = rich.table.Table.grid(rich.table.Column(width=2), rich.table.Column(overflow="fold"))
     for sentence in others:

@@ -1,4 +1,4 @@
-"""Users' names in the terminal."""
+"""This module shows users' names as plain text."""
 
 import unicodedata
 
@@ -8,7 +8,7 @@ _REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 
 
 def plain(text: object) -> Text:
-    """`text` as it is written: markup has no effect, and control characters show as escapes."""
+    """Return `text` as it is written: markup has no effect, and control characters show as escapes."""
     return Text("".join(ascii(char)[1:-1] if _is_control(char) else char for char in str(text)))
 
 

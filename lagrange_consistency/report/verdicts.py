@@ -1,4 +1,4 @@
-"""What the results mean, in the sentences that the terminal and the page share."""
+"""These remarks qualify a headline. The terminal and the page share them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,13 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from lagrange_consistency.report import roles
+from lagrange_consistency.report.budgets import DID_NOT_LEARN, as_stated
 from lagrange_consistency.report.differences import paired_difference
-from lagrange_consistency.report.summary import ACCURACIES, RATES, RULE_RATES, measured
-from lagrange_consistency.report.wording import counted, exact, in_seeds, listed, percent, rate
+from lagrange_consistency.report.summary import ACCURACIES, known_accuracies
+from lagrange_consistency.report.wording import counted, exact, listed, percent, rate
 from lagrange_consistency.results.reader import Results
-from lagrange_consistency.settings import SHORTCUT
 
 _REMARKS = {
+    DID_NOT_LEARN: "Accuracy is not clearly above chance for {who}, which did not learn.",
     "slack": "The budget is slack for {who}: its multipliers ended at zero, so it no longer binds.",
     "out of reach": "The budget is out of reach for {who}: nothing tried was within the validation target, "
     "and the nearest missed on test.",
@@ -22,79 +24,40 @@ _REMARKS = {
 }
 
 
-def subject(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows of the method that the report is about: `lagrangian`, or else the first with a rule in it."""
-    rank = {"lagrangian": 0, "repair": 2, "unconstrained": 3}
-    return rows[rows["method"] == min(rows["method"], key=lambda method: rank.get(method, 1))]
-
-
-def headline(results: Results, rows: pd.DataFrame) -> str:
-    """The verdict on the rows of one eps."""
-    own = subject(rows)
-    method, eps, met = own["method"].iloc[0], own["eps"].iloc[0], own["met"].sum()
-    accuracies = [f"{percent(own[name].mean())} on {ACCURACIES[name]}" for name in _metrics(own)]
-    accuracy = (
-        f"a balanced accuracy of {listed(accuracies)}" if accuracies else "no labels to score accuracy on"
-    )
-    if not (limits := _limits(results, eps)):
-        return f"With no findings, no rule can be broken; {method} has {accuracy}."
-    if met < len(own):
-        overall = any((own[name] > limit).any() for name, limit in limits.items())
-        outcome = f"missed {'its' if overall else 'a subgroup'} budget{in_seeds(len(own) - met, len(own))}"
-    else:
-        outcome = f"met its budget{in_seeds(met, len(own))}" + ", but by collapse" * any(own["collapsed"])
-    rates = ", and ".join(_rates(results, own, limits))
-    return f"At eps {eps:g}, {method} {outcome}: {'on average, ' * (len(own) > 1)}{rates}, with {accuracy}."
-
-
-def _limits(results: Results, eps: float) -> dict[str, float]:
-    """The overall budgets at one eps that a model could miss."""
-    limits = next(each for each in results.manifest["budgets"] if each["eps"] == eps)
-    return {name: limits[name] for name in measured(limits, bool(results.rules.findings)) if limits[name]}
-
-
-def _rates(results: Results, own: pd.DataFrame, limits: dict[str, float]) -> Iterator[str]:
-    if limits.keys() & RULE_RATES:
-        first, second, either = (rate(own[name].mean()) for name in RULE_RATES)
-        yield (
-            f"its findings contradict its class on {first} of {images_scored(results)} and fail to support "
-            f"it on {second}{f' (either on {either})' * ('inconsistency' in limits)}"
-        )
-    if SHORTCUT in limits and not results.truth["marked"].any():
-        yield "no scored image is marked, so the shortcut rate is unknown"
-    elif SHORTCUT in limits:
-        share, images = rate(own[SHORTCUT].mean()), images_scored(results, marked=True)
-        yield f"replacing the marked region changes its class on {share} of {images}"
-
-
-def none_feasible(trials: pd.DataFrame) -> str:
-    return (
-        f"None feasible: of {counted(trials['trial'].nunique(), 'trial')}, none was within its validation "
-        "targets, so no model was chosen and the test images were not looked at."
-    )
-
-
 def remarks(results: Results, rows: pd.DataFrame, budgets: pd.DataFrame, found: pd.DataFrame) -> list[str]:
-    """On one eps: its rows, its budgets and its rows of `difference_table`."""
-    if not _limits(results, rows["eps"].iloc[0]):
-        return list(_collapses(rows))
+    """Return the remarks on one eps, from its rows, its budgets and its lines of `difference_table`."""
+    if budgets.empty:
+        return [*_collapses(rows), *_other_code(results, rows)]
+    own = roles.subject(results, budgets)
     return [
-        *certification(subject(budgets)),
+        *(certification(own) if own["learnt"].all() else []),
+        *_cost(results, rows, found),
         *_ranking(results, rows),
         *_leads(found),
-        *_verdicts(rows),
+        *_changed(results, rows),
+        *_verdicts(results, rows),
         *_collapses(rows),
         *_subgroups(budgets),
+        *_other_code(results, rows),
     ]
 
 
-def images_scored(results: Results, marked: bool = False) -> str:
-    kind = "out-of-fold" if results.manifest["settings"].get("folds") else "test"
-    count = int(results.truth["marked"].sum()) if marked else len(results.truth["groups"])
-    return counted(count, f"{'marked ' * marked}{kind} image")
+def is_sound(rows: pd.DataFrame) -> bool:
+    """Return whether each of these models learnt, and met its budget without collapse."""
+    return bool(rows["met"].all() and not any(rows["collapsed"]) and (rows["verdict"] != DID_NOT_LEARN).all())
+
+
+def none_feasible(trials: pd.DataFrame) -> str:
+    """Return the verdict on a tuning study that has no rows."""
+    count = len(trials.drop_duplicates(["method", "eps", "trial"]))
+    return (
+        f"None feasible: of {counted(count, 'trial')}, none was within its validation targets, so no model "
+        "was chosen and the test images were not looked at."
+    )
 
 
 def on_bounds(results: Results) -> str:
+    """Return sentences that say what kind of bounds a study has."""
     settings, groups = results.manifest["settings"], results.truth["groups"]
     reasons = ["some patients have several images"] * (len(np.unique(groups)) < len(groups))
     if settings.get("folds"):
@@ -104,45 +67,76 @@ def on_bounds(results: Results) -> str:
 
 
 def certification(budgets: pd.DataFrame) -> Iterator[str]:
-    """Of one model's budgets, for any number of seeds."""
-    doubtful = budgets[~budgets["certified"] & ((budgets["images"] > 0) | budgets["name"].isin(RATES))]
+    """Yield whether one method's `budgets.described` lines, of any number of seeds, are certified."""
+    is_pooled = "pooled" in budgets and budgets["pooled"].any()
+    certified = "certified" + " on the pooled folds" * bool(is_pooled)
+    doubtful = budgets[~budgets["certified"] & ((budgets["images"] > 0) | budgets["overall"])]
     if doubtful.empty:
-        yield "It is certified: every upper bound is within its budget."
+        caveat = " The saved model was trained apart from the folds, and has no bound of its own."
+        yield f"It is {certified}: every bound is within its budget.{caveat * bool(is_pooled)}"
         return
-    overall = doubtful["name"].isin(RATES)
     causes = []
     for cause, own in (
         ("the bound is over the budget for", doubtful[doubtful["certifiable"]]),
         ("there are too few images for", doubtful[~doubtful["certifiable"]]),
     ):
-        names = [name for name in RATES if name in set(own["name"])]
-        if parts := own["name"].nunique() - len(names):
-            names.append(counted(parts, "subgroup budget"))
+        names = list(own["name"][own["overall"]].unique())
+        if parts := own["name"][~own["overall"]].nunique():
+            names.insert(min(len(names), 5), counted(parts, "subgroup budget"))
         causes += [f"{cause} {listed(names)}"] * bool(names)
-    start = "It is not certified" if overall.any() else "It is certified overall, but not in every subgroup"
-    yield f"{start}: {'; '.join(causes)}."
+    state = (
+        f"not {certified}" if doubtful["overall"].any() else f"{certified} overall, but not in every subgroup"
+    )
+    yield f"It is {state}: {'; '.join(causes)}."
 
 
-def _metrics(rows: pd.DataFrame) -> list[str]:
-    return [name for name in ACCURACIES if rows[name].notna().any()]
+def _cost(results: Results, rows: pd.DataFrame, found: pd.DataFrame) -> Iterator[str]:
+    """Yield what the budget costs the subject against the baseline, if that is beyond the noise."""
+    against = found[found["other"] == roles.baseline_name(results, rows)]
+    lost = against[against["metric"].isin(ACCURACIES) & (against["high"] < 0)].to_dict("records")
+    if not lost:
+        return
+    level, first = exact(results.manifest["settings"]["confidence"]), lost[0]
+    amounts = listed(
+        f"{-100 * each['difference']:.1f} points on {ACCURACIES[each['metric']]} "
+        f"({level} interval {-100 * each['high']:.1f} to {-100 * each['low']:.1f})"
+        for each in lost
+    )
+    sentence = f"Against {first['other']}, the budget costs {first['method']} {amounts}."
+    sentence += " With one seed, that interval is over patients only." * (first["seeds"] == 1)
+    if (repaired := roles.repaired_name(results, rows)) not in (None, first["method"]):
+        accuracy = percent(rows[first["metric"]][rows["method"] == repaired].mean())
+        sentence += (
+            f" See the row of {repaired}, which both trains on the rules and changes answers: it has "
+            f"{accuracy} on {ACCURACIES[first['metric']]}."
+        )
+    yield sentence
 
 
 def _ranking(results: Results, rows: pd.DataFrame) -> Iterator[str]:
-    methods, metrics = dict(list(rows.groupby("method", sort=False))), _metrics(rows)
-    within = {name: own for name, own in methods.items() if own["met"].all() and not any(own["collapsed"])}
+    """Yield which sound method is the most accurate, and whether it wins beyond the noise."""
+    methods, metrics = dict(list(rows.groupby("method", sort=False))), known_accuracies(rows)
+    within = {name: own for name, own in methods.items() if is_sound(own)}
     if len(methods) < 2 or not metrics:
         return
-    seeds, metric = rows["seed"].nunique(), metrics[0]
     if len(within) < 2:
         who = f"Only {listed(within)}" if within else "No method"
-        yield f"{who} met the budget without collapse{in_seeds(seeds, seeds)}."
+        learnt = "learnt and " * bool((rows["verdict"] == DID_NOT_LEARN).any())
+        yield f"{who} {learnt}met the budget without collapse{' in every seed' * (len(rows) > len(methods))}."
         return
+    metric, confidence = metrics[0], results.manifest["settings"]["confidence"]
     name = max(within, key=lambda name: within[name][metric].mean())
-    best, confidence = within.pop(name), results.manifest["settings"]["confidence"]
+    best = within.pop(name)
     accuracy = percent(best[metric].mean())
     start = f"Within the budget, {name} is the most accurate on {ACCURACIES[metric]} ({accuracy})"
-    if seeds == 1:
-        yield f"{start}, but one seed hides the noise of training, so no winner is named: add --seeds 0 1 2."
+    if any(own["seed"].isin(best["seed"]).sum() < 2 for own in within.values()):
+        seeds = " ".join(
+            map(str, list(dict.fromkeys([*rows["seed"], 0, 1, 2]))[: max(3, rows["seed"].nunique())])
+        )
+        yield (
+            f"{start}, but one seed hides the noise of training, so no winner is named: add --seeds {seeds}. "
+            "With the same --out the study grows, and trains only what is new."
+        )
     elif close := [
         other
         for other, own in within.items()
@@ -158,21 +152,42 @@ def _leads(found: pd.DataFrame) -> Iterator[str]:
         ahead = own["winner"] == own["method"]
         sides = (("ahead of", own["other"][ahead]), ("behind", own["other"][~ahead]))
         places = ", and ".join(f"{word} {listed(others)}" for word, others in sides if len(others))
-        yield f"On {ACCURACIES[str(metric)]}, {own['method'].iloc[0]} is {places}, beyond the noise."
+        measure = ACCURACIES.get(str(metric), "AUC")
+        yield f"On {measure}, {own['method'].iloc[0]} is {places}, beyond the noise."
 
 
-def _verdicts(rows: pd.DataFrame) -> Iterator[str]:
+def _changed(results: Results, rows: pd.DataFrame) -> Iterator[str]:
+    """Yield the share of the network's answers that each decoding method changed, where it is stored."""
+    if "changed" in rows:
+        methods, shares = results.methods, rows.groupby("method", sort=False)["changed"].mean().dropna()
+        cases = [
+            f"{name} on {rate(own)}" for name, own in shares.items() if methods[str(name)].changes_answers
+        ]
+        if cases:
+            yield f"The network's own answer was changed by {listed(cases)} of the images."
+
+
+def _verdicts(results: Results, rows: pd.DataFrame) -> Iterator[str]:
     for verdict, sentence in _REMARKS.items():
         if who := _who(rows, rows["verdict"] == verdict):
             yield sentence.format(who=who)
-    if len(free := rows[rows["method"] == "unconstrained"]) and free["met"].all():
-        yield "The budget asks little: unconstrained meets it too."
+    baseline = roles.baseline_name(results, rows)
+    if baseline not in (None, roles.subject_name(results, rows)) and is_sound(
+        rows[rows["method"] == baseline]
+    ):
+        yield f"The budget asks little: {baseline} meets it too."
+    if results.manifest["kind"] == "tuning":
+        tried = results.trials["method"]
+        if names := listed(tried[~tried.isin(rows["method"])]):
+            yield f"No trial of {names} was within its validation targets."
 
 
 def _who(rows: pd.DataFrame, chosen: pd.Series) -> str:
-    seeds, counts = rows["seed"].nunique(), rows[chosen].groupby("method", sort=False).size()
+    """List the methods of the `chosen` rows, with a count where only some of a method's seeds are chosen."""
+    seeds, counts = rows["method"].value_counts(), rows[chosen].groupby("method", sort=False).size()
     return listed(
-        f"{method}{f' ({count} of {seeds} seeds)' * (count < seeds)}" for method, count in counts.items()
+        f"{name}{f' ({count} of {seeds[name]} seeds)' * bool(count < seeds[name])}"
+        for name, count in counts.to_dict().items()
     )
 
 
@@ -185,10 +200,20 @@ def _collapses(rows: pd.DataFrame) -> Iterator[str]:
 
 
 def _subgroups(budgets: pd.DataFrame) -> Iterator[str]:
-    missed = budgets[~budgets["met"] & ~budgets["name"].isin(RATES)]
-    for method, own in missed.groupby("method", sort=False):
+    for method, own in budgets[~budgets["met"] & ~budgets["overall"]].groupby("method", sort=False):
         worst = own.sort_values("rate", ascending=False).drop_duplicates("name")
         cases = (
-            f"{row.name} ({rate(row.rate)} of {counted(row.images, 'image')})" for row in worst.itertuples()
+            f"{name} ({rate(as_stated(share, floor))} of {counted(images, 'image')})"
+            for name, share, floor, images in worst[["name", "rate", "floor", "images"]].to_numpy()
         )
         yield f"In subgroups, {method} missed {listed(cases, 2)}."
+
+
+def _other_code(results: Results, rows: pd.DataFrame) -> Iterator[str]:
+    """Yield which rows were not made by the code that last wrote the folder."""
+    code = results.manifest["code"]
+    if (is_other := rows["code"] != code).any():
+        yield (
+            f"Other code ({listed(rows['code'][is_other], 3)}) than this study's latest ({code}) made the "
+            f"rows of {_who(rows, is_other)}. For results of one code alone, choose another --out."
+        )

@@ -1,4 +1,4 @@
-"""Numbers and lists as words, and the plain table that both the terminal and the page can draw."""
+"""This module puts numbers and lists into words, and defines the table that terminal and page both draw."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -9,6 +9,8 @@ UNKNOWN = "n/a"
 
 
 class Cell(NamedTuple):
+    """A cell is a text, with a smaller one below it."""
+
     text: str
     below: str = ""
     tone: str = ""  # good, doubt or bad
@@ -16,6 +18,8 @@ class Cell(NamedTuple):
 
 
 class Table(NamedTuple):
+    """A table is rows of cells, of which the first names the row."""
+
     title: str
     header: Sequence[Cell]
     rows: Sequence[Sequence[Cell]]
@@ -27,24 +31,31 @@ def percent(share: float | None, digits: int = 1) -> str:
 
 
 def rate(share: float | None) -> str:
-    """Small rates get a second decimal, as they are read against a budget."""
+    """Write a rate in per cent. A small one gets a second decimal, as it is read against a budget."""
     return percent(share, 2 if (share or 0) < 0.1 else 1)
 
 
 def exact(share: float) -> str:
+    """Write a share that the user gave in per cent, with all its digits."""
     return f"{round(100 * share, 8):g}%"
 
 
+def with_interval(value: float, low: float, high: float) -> str:
+    """Write an AUC or a kappa, with its interval if it has one."""
+    return UNKNOWN if pd.isna(value) else f"{value:.3f}" + f" ({low:.3f} to {high:.3f})" * pd.notna(low)
+
+
 def points(difference: float) -> str:
+    """Write a difference between two shares in percentage points, with its sign."""
     return UNKNOWN if pd.isna(difference) else f"{round(100 * difference, 1) + 0:+.1f}"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(names: Iterable[object], most: int = 6, word: str = "and") -> str:
-    """Such as "a, b and c", or "a, b and 7 more"."""
+    """Join names into words such as "a, b and c", or "a, b and 7 more"."""
     items = list(dict.fromkeys(map(str, names)))
     if len(items) > most + 1:
         items[most:] = [f"{len(items) - most:,} more"]
@@ -52,7 +63,7 @@ def listed(names: Iterable[object], most: int = 6, word: str = "and") -> str:
 
 
 def in_seeds(count: int, seeds: int) -> str:
-    """The end of a clause that holds for `count` of the seeds."""
+    """Return the end of a clause that holds for `count` of the seeds."""
     if seeds == 1:
         return ""
     return " in every seed" if count == seeds else f" in {count} of {seeds} seeds"

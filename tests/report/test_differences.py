@@ -2,13 +2,12 @@ import numpy as np
 import pytest
 
 from lagrange_consistency import InputError
-from lagrange_consistency.report.diagnostics import interval
 from lagrange_consistency.report.differences import (
-    Difference,
     balanced_difference,
     difference_table,
     paired_difference,
 )
+from lagrange_consistency.report.intervals import Difference, share_interval
 from lagrange_consistency.report.summary import summarise
 
 
@@ -76,5 +75,5 @@ def test_folders_with_other_labels_are_refused(study, edited):
 
 def test_a_share_s_interval_is_clopper_pearson_and_widens_for_alike_images():
     hits = np.repeat(np.arange(20) < 15, 5)
-    assert interval(hits, np.arange(100), 0.95) == pytest.approx((0.6534, 0.8312), abs=1e-4)
-    assert interval(hits, np.arange(100) // 5, 0.95) == pytest.approx((0.5090, 0.9134), abs=1e-4)
+    assert share_interval(hits, np.arange(100), 0.95) == pytest.approx((0.6534, 0.8312), abs=1e-4)
+    assert share_interval(hits, np.arange(100) // 5, 0.95) == pytest.approx((0.5090, 0.9134), abs=1e-4)
