@@ -1,6 +1,5 @@
 """These figures judge a model's probabilities: how well they rank, and how well they are calibrated."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -68,7 +67,7 @@ def reliability_curves(answers: Answers, rules: Rules, classes: np.ndarray, find
         ("Findings", rules.findings, answers.finding_probabilities, findings),
     ]
     kinds = [kind for kind in kinds if (kind[3] >= 0).any()]
-    figure, grid = panels(len(kinds), len(kinds), 2.6, [])
+    figure, grid = panels(len(kinds), len(kinds), 2.5, [])
     for axes, (title, names, probabilities, truth) in zip(grid, kinds, strict=True):
         curves = list(zip(names, probabilities.T, truth.T, strict=True))
         if len(curves) > len(PALETTE):
@@ -80,8 +79,7 @@ def reliability_curves(answers: Answers, rules: Rules, classes: np.ndarray, find
                 axes.plot(bins["probability"], bins["observed"], "o-", label=label(name, 24), **line)
         _unit_square(axes, title, "Predicted probability")
         axes.set(ylabel="Share of images that have it", anchor="W" if len(kinds) > 1 else "C")
-        rows = math.ceil(len(curves) / len(PALETTE))
-        axes.legend(loc="lower left", bbox_to_anchor=(1, 0), ncols=rows, fontsize=8, handlelength=1)
+        axes.legend(loc="lower left", bbox_to_anchor=(1, 0), fontsize=8, handlelength=1)
     return figure
 
 

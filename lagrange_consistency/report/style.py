@@ -45,6 +45,7 @@ _STYLE: Any = {
     "grid.color": "#e9ecf0",
     "xtick.major.size": 0,
     "ytick.major.size": 0,
+    "xtick.major.pad": 6,
     "axes.ymargin": 0.1,
     "figure.constrained_layout.wspace": 0.05,
     "figure.constrained_layout.hspace": 0.08,

@@ -70,8 +70,8 @@ def edited(study: Results, tmp_path: Path) -> Callable[..., Results]:
     def edit(query: str = "seed >= 0", **changes: Callable) -> Results:
         copy = Results(shutil.copytree(study.folder, tmp_path / "copy"))
         copy.manifest["budgets"] = copy.manifest["budgets"][:1]
-        for name, table in (("results", study.rows), ("budgets", study.budgets), ("trials", study.trials)):
-            table = table.query(f"eps == 0.3 and ({query})")
+        for name in ("results", "budgets", "trials", "frontier"):
+            table = study.table(name).query(f"eps == 0.3 and ({query})")
             changes.get(name, pd.DataFrame)(table).to_csv(copy.folder / f"{name}.csv", index=False)
         np.savez(copy.folder / "truth.npz", **changes.get("truth", dict)(study.truth))
         return copy

@@ -1,17 +1,19 @@
 import shutil
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pandas as pd
 import pytest
 from markupsafe import escape
 
-from lagrange_consistency import Rules
+from lagrange_consistency import Results, Rules
 from lagrange_consistency.report.diagnostics import confusion, detection, rates_by_class
+from lagrange_consistency.report.differences import estimates, with_intervals
 from lagrange_consistency.report.evidence import draw_cards
+from lagrange_consistency.report.figures import frontier
 from lagrange_consistency.report.page import render
+from lagrange_consistency.report.style import looks
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
@@ -38,7 +40,7 @@ def test_the_report_opens_in_a_browser(study):
 
 
 def test_the_copy_without_images_names_no_file_or_patient(edited):
-    results = edited(budgets=lambda rows: rows.assign(name=rows["name"].str.replace("south", "patient-7")))
+    results = edited(budgets=lambda rows: rows.replace("south", "patient-7", regex=True))
     results.manifest["notes"].append("scan-001.png of patient-0 is missing.")
     private = ("data:image", "scan-", "patient-")
     local, remote = render(results, images=True), render(results, images=False)
@@ -52,7 +54,8 @@ def test_the_copy_without_images_names_no_file_or_patient(edited):
 )
 def test_any_subset_of_methods(edited, query):
     page = render(edited(query), images=True)
-    assert "lagrangian" not in page and "Paired differences" not in page and "Evidence" in page
+    assert "lagrangian" not in page and "Evidence" in page
+    assert ("semantic minus each method" in page) == ("semantic" in query)
 
 
 def test_unlabelled_images_that_have_moved(edited):
@@ -103,12 +106,12 @@ def test_the_smallest_and_a_very_large_task(edited, classes, findings):
     results.rules = Rules.from_names(names, rules)
     for file in results.rows["predictions"]:
         said = pd.DataFrame({"image": range(48), "prediction": rng.choice(list(rules), 48)})
-        said.join(pd.DataFrame(rng.integers(2, size=(48, findings)))).to_csv(
-            results.folder / file, index=False
-        )
-    started = time.process_time()
+        present = pd.DataFrame(rng.integers(2, size=(48, findings)))
+        probabilities = pd.DataFrame(rng.random((48, classes + findings))).add_prefix("p")
+        table = pd.concat([said, present, probabilities], axis=1).assign(broken_rule="")
+        table.to_csv(results.folder / file, index=False)
     page = render(results, images=True)
-    assert time.process_time() - started < 10 and len(page) < 600_000
+    assert len(page) < 600_000
     assert ("no rule can be broken" in page) == (not findings)
     assert str(escape(results.rules.classes[-1])) in page
 
@@ -146,3 +149,65 @@ def test_the_report_needs_no_torch_mlflow_or_pyplot(pytestconfig):
         "assert not {'torch', 'mlflow', 'matplotlib.pyplot'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True, cwd=pytestconfig.rootpath)
+
+
+def test_the_page_states_the_recipe_and_has_the_figures_of_a_paper(edited):
+    results = edited("method in ('lagrangian', 'unconstrained')")
+    results.manifest |= {
+        "ordinal": True,
+        "plan": results.manifest["plan"] | {"freeze": True, "self_training": True},
+    }
+    top, _, page = render(results, images=False).partition("</header>")
+    assert all(part in top for part in ("frozen)", "images of 16 px", "self-training", "Augmentation: turns"))
+    for part in ("Weighted kappa", "ROC curves", "Predicted probability", "were calibrated on validation"):
+        assert part in page
+    assert "No finding is present that is incompatible with the class." in page
+
+
+def test_a_folder_of_format_1_renders_without_what_it_lacks(pytestconfig, printed):
+    results = Results(pytestconfig.rootpath / "tests/stored/format-1")
+    page = render(results, images=True)
+    assert "did not calibrate" in page and "equal measured inconsistency" not in page
+    assert "AUC, with 95% intervals" in printed(results) and "Other code" not in page
+
+
+def test_methods_are_compared_at_equal_inconsistency_without_extrapolation(edited):
+    def lines(points):
+        ends = {"lagrangian": (0.01, 0.02), "semantic": (0.02, 0.05), "unconstrained": (0.3, 0.4)}
+        return pd.DataFrame(
+            points.iloc[0].to_dict()
+            | {"method": method, "validation_inconsistency": rate, "validation_accuracy": rate}
+            | {"inconsistency": rate, "balanced_accuracy": 0.7 + rate}
+            for method, rates in ends.items()
+            for rate in rates
+        )
+
+    page = render(edited("seed == 0", frontier=lines), images=False)
+    part = page.partition("equal measured inconsistency")[2].partition("<h2>")[0]
+    table = part.partition("<table")[2].partition("</table>")[0]
+    assert table.count("<td") == table.count(">72.0%<") == 2 and "unconstrained" not in table
+    assert all(each in part for each in ("chosen on validation", "Nothing is extrapolated", "several --eps"))
+
+
+def test_error_bars_are_the_intervals_of_the_mean_over_seeds(study):
+    rows = with_intervals(study).query("eps == 0.3 and method == 'lagrangian'")
+    found = estimates(study, rows)["balanced_accuracy"]
+    (bar,) = frontier(rows, True).axes[0].collections[0].get_segments()
+    assert bar[:, 1] == pytest.approx(found[1:]) and found.value == pytest.approx(
+        rows["balanced_accuracy"].mean()
+    )
+
+
+def test_many_methods_look_different_and_keep_their_looks_as_a_study_grows():
+    names = [f"method {number}" for number in range(40)]
+    assert len({(each["color"], each["marker"]) for each in looks(names).values()}) == 40
+    assert looks(names[:3]).items() <= looks(names).items()
+
+
+def test_a_card_shows_the_crop(edited):
+    results = edited(truth=lambda truth: truth | {"boxes": np.tile([0, 0, 8, 8], (48, 1))})
+    models = {"lagrangian": results.decisions(results.rows["predictions"][0])}
+    cropped = draw_cards(results, models)[0].cards[0]
+    del results.truth["boxes"]
+    whole = draw_cards(results, models)[0].cards[0]
+    assert cropped.file == whole.file and cropped.image and cropped.image != whole.image

@@ -87,7 +87,7 @@ def test_a_task_without_findings_is_told_nothing_of_rules(alone, printed):
 def test_every_budget_together_fits_80_columns_unbroken(beside, printed):
     text = printed(beside)
     assert max(map(cell_len, text.splitlines())) <= 80
-    assert "Incomp. Insuff. Either Shortcut Method" in words(text) and "Trainings\n" in text
+    assert "Incomp. Insuff. Any rule Shortcut" in words(text) and "Trainings\n" in text
     assert "its findings contradict" in words(text) and ", and replacing the marked region" in words(text)
 
 
@@ -107,10 +107,12 @@ def test_the_share_inside_a_mask():
 
 def test_a_missed_shortcut_budget_is_no_subgroup(alone, printed, tmp_path):
     copy = Results(shutil.copytree(alone.folder, tmp_path / "copy"))
-    copy.rows.assign(shortcut=0.5, met=False).to_csv(copy.folder / "results.csv", index=False)
+    copy.rows.assign(shortcut=0.5, met=False, verdict="missed").to_csv(
+        copy.folder / "results.csv", index=False
+    )
     copy.budgets.assign(met=False, certified=False).to_csv(copy.folder / "budgets.csv", index=False)
     text = words(printed(copy))
-    assert "missed its budget in every seed" in text and "subgroup" not in text
+    assert "missed its budget for shortcut in every seed" in text and "subgroup" not in text
     assert "It is not certified: the bound is over the budget for shortcut." in text
 
 

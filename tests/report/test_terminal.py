@@ -30,25 +30,25 @@ def test_each_eps_has_a_table_and_a_verdict(study, printed):
 
 
 def test_the_widest_table_fits_80_columns_unbroken(edited, printed):
-    def widen(rows):
-        return rows.replace({"method": {"semantic": "semantic-split"}}).assign(
-            budget_used=20.0, seconds=98765.0
-        )
+    name = "lagrangian-augmented"
 
-    results = edited(results=widen)
-    results.manifest["budgets"][0]["inconsistency"] = 0.3
+    def rename(table):
+        return table.replace({"method": {"semantic": name}})
+
+    results = edited(
+        results=lambda rows: rename(rows).assign(budget_used=20.0, seconds=98765.0), budgets=rename
+    )
+    results.manifest["methods"][name] = results.manifest["methods"]["semantic"]
     text = printed(results)
-    assert max(map(cell_len, text.splitlines())) <= 80
-    assert text.count("\nsemantic-split ") == 2 and "Either" in text and "Trainings\n" in text
+    assert max(map(cell_len, text.splitlines())) <= 80 and "…" not in text
+    assert text.count(f"\n{name} ") >= 3 and "98,765 s" in text
 
 
 @pytest.mark.parametrize(
     ("columns", "sentence"),
     [
         ({"verdict": "slack"}, "slack for lagrangian"),
-        ({"verdict": "out of reach", "met": False, "insufficiency": 0.5}, "missed its budget in every seed"),
         ({"verdict": "out of reach", "met": False}, "out of reach for lagrangian and semantic"),
-        ({"met": False, "incompatibility": 0, "insufficiency": 0}, "missed a subgroup budget"),
         ({"collapsed": "class [bold]\x1b is never predicted"}, r"class [bold]\x1b is never predicted"),
         ({"collapsed": "class a is never predicted"}, "met its budget in every seed, but by collapse"),
     ],
@@ -60,14 +60,20 @@ def test_verdicts_are_spelt_out(edited, printed, columns, sentence):
 
 def test_missed_subgroups_are_named(edited, printed):
     results = edited(
-        budgets=lambda rows: rows.assign(met=rows["name"] != "insufficiency: site = [/red]north")
+        results=lambda rows: rows.assign(met=False, verdict="missed"),
+        budgets=lambda rows: rows.assign(met=rows["name"] != "insufficiency: site = [/red]north"),
     )
+    assert "missed a subgroup budget in every seed" in words(printed(results))
     assert "lagrangian missed insufficiency: site = [/red]north" in words(printed(results))
 
 
 @pytest.mark.parametrize(
     ("seeds", "perfect", "sentence"),
-    [(2, True, "and it wins"), (2, False, "within the noise, so no winner"), (1, True, "add --seeds")],
+    [
+        (2, True, "and it wins"),
+        (2, False, "within the noise, so no winner"),
+        (1, True, "With the same --out the study grows"),
+    ],
 )
 def test_a_winner_is_named_only_beyond_the_noise(edited, printed, seeds, perfect, sentence):
     def lead(rows):
@@ -85,6 +91,7 @@ def test_a_winner_is_named_only_beyond_the_noise(edited, printed, seeds, perfect
 
 def test_a_score_shows_rates_bounds_and_misses(study, printed):
     summary = study.rows.iloc[0].to_dict() | {"collapsed": "finding [bold] is never predicted", "auc": np.nan}
+    summary["near_chance"] = False
     budget = {"name": "insufficiency", "budget": 0.05, "images": 48, "rate": 0.125, "upper": 0.25}
     budget |= {"met": False, "certified": False, "certifiable": True}
     text = words(printed(summary, [budget], function=print_score))
