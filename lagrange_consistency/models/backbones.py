@@ -104,7 +104,9 @@ class SmallBackbone(nn.Sequential):
         layers: list[Any] = list(self)
         maps = first_block(images, *layers[:2])
         for convolution, norm in zip(layers[3:-2:3], layers[4:-2:3], strict=True):
-            maps = norm(as_product(maps, convolution.weight, convolution.stride, convolution.padding)).relu_()
+            given = convolution.weight, convolution.stride, convolution.padding
+            # The products gain in the backward pass alone.
+            maps = norm(as_product(maps, *given) if self.training else convolution(maps)).relu_()
         return maps.permute(0, 2, 3, 1).mean(dim=(1, 2))  # which keeps the gradient channels-last
 
 
