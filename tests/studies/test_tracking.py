@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-import threading
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -13,9 +13,10 @@ import pytest
 import yaml
 from rich.console import Console
 
-from lagrange_consistency import Comparison, Recipe, Results, Tuning, compare, tune
+from lagrange_consistency import Comparison, Recipe, Results, compare
 from lagrange_consistency.data.phantom import write_phantom
-from lagrange_consistency.studies.tracking import Tracker, models, store, tracker
+from lagrange_consistency.results.frontier import at_common_rates, frontiers
+from lagrange_consistency.studies.tracking import Tracker, logging_process, logging_thread, models, store
 from lagrange_consistency.studies.tracking.keys import PARENT, class_key, finding_key, safe
 
 mlflow = store.library()
@@ -55,9 +56,9 @@ def copy(logged, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", next(EXPERIMENTS))
     monkeypatch.setenv("LAGRANGE_CONSISTENCY_CACHE", str(tmp_path / "cache"))  # which holds the backlog
     folder = shutil.copytree(
-        logged.folder, tmp_path / "a copy%20", ignore=shutil.ignore_patterns(".mlflow-*")
+        logged.folder, tmp_path / "a copy%20", ignore=shutil.ignore_patterns(".mlflow-*", "rows")
     )
-    for name in ("results.csv", "trials.csv", "budgets.csv", "findings.csv"):
+    for name in ("results.csv", "trials.csv", "budgets.csv", "findings.csv", "frontier.csv"):
         header, *lines = (folder / name).read_text().splitlines(keepends=True)
         (folder / name).write_text(header + "".join(line for line in lines if line.startswith("repair")))
     return Results(folder)
@@ -104,7 +105,7 @@ def python(code, folder, **environment):
 def test_each_row_has_its_own_run_with_the_columns_as_metrics(logged):
     found, rows = runs("tracking"), logged.rows
     (parent,) = [run for run in found.values() if PARENT not in run.data.tags]
-    assert len(found) == 1 + len(logged.trainings()) + 1
+    assert len(found) == 1 + len(logged.trainings()) + 1 + len(rows)  # and a frontier for each method
     assert {run.info.status for run in found.values()} == {"FINISHED"}
     assert rows["run_id"].is_unique
     assert all(run_id in parent.data.tags["mlflow.note.content"] for run_id in rows["run_id"])
@@ -127,7 +128,23 @@ def test_each_row_has_its_own_run_with_the_columns_as_metrics(logged):
             assert sum(shares) == pytest.approx(row[rule])
     run_of = dict(zip(rows["method"], rows["run_id"], strict=True))
     assert found[run_of["repair"]].data.tags["reuses"] == run_of["unconstrained"]
+    ours = found[run_of["lagrangian"]].data.params
+    assert ours["method.dual_cap"] == "30" and ours["code"] == rows["code"][0]
     assert "reuses" not in found[run_of["penalty"]].data.tags
+
+
+def test_frontiers_are_logged_with_accuracy_at_common_rates(logged):
+    points, client = frontiers(logged), mlflow.MlflowClient()
+    common, found = at_common_rates(points), runs("tracking")
+    for run_id in [run_id for run_id, run in found.items() if run.data.tags["role"] == "frontier"]:
+        method = found[run_id].data.params["method"]
+        rates = client.get_metric_history(run_id, "frontier/seed 0/inconsistency")
+        assert [each.value for each in rates] == list(points["inconsistency"][points["method"] == method])
+        read = client.get_metric_history(run_id, "at_rate/balanced_accuracy")
+        own = common[common["method"] == method]
+        assert {each.step / 10_000: each.value for each in read} == dict(
+            own[["rate", "balanced_accuracy"]].values
+        )
 
 
 def test_rates_targets_and_multipliers_are_logged_over_time(logged):
@@ -216,7 +233,7 @@ def test_logging_cut_short_after_every_write_ends_the_same(copy, monkeypatch):
 
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", next(EXPERIMENTS))
     monkeypatch.setattr(store.Store, "call", dying)
-    monkeypatch.setattr(tracker, "ATTEMPTS", 1)
+    monkeypatch.setattr(logging_thread, "ATTEMPTS", 1)
     attempts = next(number for number in range(1, 60) if not log(copy))
     assert attempts > 15
     assert contents() == expected
@@ -238,37 +255,24 @@ def test_a_rerun_adds_nothing_and_deleted_runs_come_back(copy):
     assert {run.data.tags.get(PARENT, run_id) for run_id, run in found.items()} < found.keys()
 
 
-def test_trainings_are_logged_while_the_study_runs_and_an_error_marks_it(copy, monkeypatch):
-    monkeypatch.setattr(tracker, "PAUSE", 0)
-    monkeypatch.setattr(tracker, "GRACE", 60)
+def test_a_process_logs_trainings_and_rows_while_the_study_runs_and_marks_its_end(logged, copy, monkeypatch):
+    monkeypatch.setattr(logging_process, "GRACE", 60)
+    shutil.copytree(logged.folder / "rows", copy.folder / "rows")
     (copy.folder / "results.csv").unlink()
-    passed, log_folder = threading.Event(), tracker.log_folder
-    monkeypatch.setattr(tracker, "log_folder", lambda *arguments: (log_folder(*arguments), passed.set()))
-    with pytest.raises(KeyboardInterrupt), Tracker(copy, False, pytest.fail) as tracking:
-        tracking.notify()
-        assert passed.wait(60)
-        assert sorted(run.info.status for run in runs().values()) == ["FINISHED"] * 4 + ["RUNNING"]
-        raise KeyboardInterrupt
-    assert sorted(run.info.status for run in runs().values()) == ["FINISHED"] * 4 + ["KILLED"]
-
-
-def test_each_tuning_trial_is_a_child(task, tmp_path, quiet, monkeypatch):
-    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", next(EXPERIMENTS))
-    monkeypatch.setattr(
-        "lagrange_consistency.report.page.write_report",
-        lambda results: (results.folder / "report.html").touch(),
-    )
-    trials = tune(Tuning(task, trials=2, recipe=RECIPE, out=tmp_path), quiet).trials
-    children = {run.data.tags["trial"]: run.data for run in runs().values() if PARENT in run.data.tags}
-    for trial in trials.to_dict("records"):
-        data = children.pop(str(trial["trial"]))
-        assert float(data.params["learning_rate"]) == trial["learning_rate"]
-        assert data.metrics["validation_accuracy"] == trial["validation_accuracy"]
-    assert not children
+    mlflow.MlflowClient().create_experiment(store.experiment_name())
+    process = logging_process.LoggingProcess(copy.folder, False)
+    process.start()
+    for _ in range(1200):
+        if sum("logged.result" in run.data.tags for run in runs().values()) == 4:
+            break
+        time.sleep(0.2)
+    assert sorted(run.info.status for run in runs().values()) == ["FINISHED"] * 5 + ["RUNNING"]
+    assert process.finish("KILLED") == ""
+    assert sorted(run.info.status for run in runs().values()) == ["FINISHED"] * 5 + ["KILLED"]
 
 
 def test_a_store_that_cannot_be_used_costs_one_line(copy, tmp_path, monkeypatch):
-    monkeypatch.setattr(tracker, "ATTEMPTS", 1)
+    monkeypatch.setattr(logging_thread, "ATTEMPTS", 1)
     client = mlflow.MlflowClient()
     client.delete_experiment(client.create_experiment(store.experiment_name()))
     assert "is deleted" in log(copy)[0]
@@ -294,4 +298,5 @@ assert sys.modules["mlflow"].active_run() is None
     ]
     assert [process.communicate()[0] for process in started] == ["", ""]
     client = mlflow.MlflowClient(f"sqlite:///{tmp_path / 'mlflow.db'}")
-    assert len(client.search_runs([client.get_experiment_by_name("lagrange-consistency").experiment_id])) == 6
+    experiment = client.get_experiment_by_name("lagrange-consistency").experiment_id
+    assert len(client.search_runs([experiment])) == 8

@@ -1,4 +1,4 @@
-"""Logging results folders to MLflow."""
+"""This package copies results folders to MLflow."""
 
 from lagrange_consistency.studies.tracking.tracker import Tracker
 

@@ -1,4 +1,4 @@
-"""Reminders on disk of the studies that are not yet logged to a store, so that a later study logs them."""
+"""The backlog lists on disk the studies that a store still lacks, so that a later study logs them."""
 
 from contextlib import suppress
 from pathlib import Path

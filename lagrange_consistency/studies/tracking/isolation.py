@@ -1,4 +1,4 @@
-"""MLflow's process-wide settings, applied for the length of a block and then taken back."""
+"""MLflow's process-wide settings are applied for the length of a block and then taken back."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""Writing a study's entries to its MLflow runs. Any step can be interrupted and repeated safely."""
+"""A mirror writes a study's entries to its MLflow runs. Any step can be interrupted and repeated safely."""
 
 import time
 from typing import Any
@@ -15,7 +15,7 @@ LONGEST = 5000  # characters in a value
 
 
 class Mirror:
-    """The MLflow runs of one results folder, found by the folder's token and indexed by their entries' keys.
+    """A mirror holds the MLflow runs of one results folder, found by its token and indexed by their keys.
 
     `local` tells whether both the store and its artifacts are on this machine.
     """
@@ -42,22 +42,25 @@ class Mirror:
         call = self.store.call
         run = self.runs.get(entry.key) or self._create(entry)
         run_id = run.info.run_id
-        if entry.key != STUDY:
-            self.tag(entry.key, PARENT, self.run_id(STUDY))  # the parent may have been deleted since
+        self.adopt(entry.key)
         if self.has(entry.key, entry.part, entry.version):
             return
-        params = [Param(name, str(value)[:LONGEST]) for name, value in entry.params.items()]
+        new = {name: value for name, value in entry.params.items() if name not in run.data.params}
+        params = [Param(name, str(value)[:LONGEST]) for name, value in new.items()]  # none can be changed
         tags = [RunTag(name, str(value)[:LONGEST]) for name, value in entry.tags.items()]
         metrics = self._missing(run, entry)
-        call("log_batch", run_id, metrics[:_BATCH], params, tags)
+        if metrics or params or tags:
+            call("log_batch", run_id, metrics[:_BATCH], params, tags)
         for start in range(_BATCH, len(metrics), _BATCH):
             call("log_batch", run_id, metrics[start : start + _BATCH])
         run.data.metrics.update({metric.key: metric.value for metric in metrics})
+        run.data.params.update({param.key: param.value for param in params})
+        run.data.tags.update({tag.key: tag.value for tag in tags})
         for file in entry.files:
             call("log_artifact", run_id, str(file), size=file.stat().st_size)
         if entry.model:
             log_model(self.store, self.experiment, run_id, entry.model, self.local)
-        if entry.name and entry.name != run.info.run_name:
+        if entry.key != STUDY and entry.name and entry.name != run.info.run_name:
             call("update_run", run_id, name=entry.name)
         if entry.key != STUDY and run.info.status != "FINISHED":
             call("set_terminated", run_id, "FINISHED", run.info.start_time + round(1000 * entry.seconds))
@@ -69,6 +72,16 @@ class Mirror:
         if self.runs[key].data.tags.get(name) != value:
             self.store.call("set_tag", self.run_id(key), name, value)
             self.runs[key].data.tags[name] = value
+
+    def adopt(self, key: str) -> None:
+        """Make a run the child of the study's own run, which is new if the earlier one was deleted."""
+        if key != STUDY:
+            self.tag(key, PARENT, self.run_id(STUDY))
+
+    def delete(self, key: str) -> None:
+        """Delete the run with this key."""
+        self.store.call("delete_run", self.run_id(key))
+        del self.runs[key]
 
     def mark(self, status: str) -> None:
         """Set the status of the study's own run."""

@@ -1,4 +1,4 @@
-"""Logging a saved model to MLflow as a code file, safetensors and a list of requirements, with no pickle."""
+"""A saved model is logged as a code file, safetensors and a list of requirements, with no pickle."""
 
 import io
 import json
@@ -10,8 +10,9 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-import safetensors.torch
+import safetensors
 
+from lagrange_consistency import collector
 from lagrange_consistency.studies.tracking.isolation import isolated
 from lagrange_consistency.studies.tracking.store import Store, library
 
@@ -55,17 +56,26 @@ def log_model(store: Store, experiment: str, run_id: str, weights: Path, local: 
         store.call("log_outputs", run_id, [LoggedModelOutput(model_id, 0)])
 
 
+def prepare() -> None:
+    """Do the slow imports and the packing that the first model would otherwise wait for."""
+    with isolated(), collector.paused(), tempfile.TemporaryDirectory() as scratch:
+        (weights := Path(scratch) / "weights.safetensors").touch()
+        _save(Path(scratch), weights, "", None)
+
+
 def _copy(weights: Path, copy: Path, local: bool) -> None:
     if local:
         shutil.copyfile(weights, copy)
         return
+    from safetensors.torch import save_file  # only here, since torch takes seconds to import
+
     with safetensors.safe_open(weights, "pt") as file:
         names = set(file.keys()) - {_PATIENTS}
-        safetensors.torch.save_file({name: file.get_tensor(name) for name in names}, copy, file.metadata())
+        save_file({name: file.get_tensor(name) for name in names}, copy, file.metadata())
 
 
 def _needs_own_code(weights: Path) -> bool:
-    with safetensors.safe_open(weights, "pt") as file:
+    with safetensors.safe_open(weights, "np") as file:
         return bool(json.loads(file.metadata()["lagrange_consistency"]).get("needs"))
 
 

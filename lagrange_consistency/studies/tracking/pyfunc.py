@@ -1,4 +1,4 @@
-"""The code of a logged model. MLflow copies this file, and runs it to load the model."""
+"""This is the code of a logged model. MLflow copies this file, and runs it to load the model."""
 
 import sys
 from typing import Any
@@ -9,7 +9,7 @@ from mlflow.pyfunc import PythonModel
 
 
 class Classifier(PythonModel):
-    """An MLflow model that predicts for a table whose column `image` holds paths of image files."""
+    """This MLflow model predicts for a table whose column `image` holds paths of image files."""
 
     def load_context(self, context: Any) -> None:
         if context.artifacts["package"] not in sys.path:

@@ -1,4 +1,4 @@
-"""The connection to the MLflow store, which tells a slow server from a lost one.
+"""A `Store` is the connection to MLflow, which tells a slow server from a lost one.
 
 MLflow takes a second to import and reads settings as it does, so only `library` imports it first.
 Wrap a whole study in `isolated`. Without that, each request applies and takes back the settings itself.
@@ -18,7 +18,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from filelock import FileLock
 
-from lagrange_consistency import storage
+from lagrange_consistency import collector, storage
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.studies.tracking.isolation import is_isolated, isolated
 from lagrange_consistency.studies.tracking.keys import EXPERIMENT
@@ -33,7 +33,7 @@ _SEPARATE_ARTIFACTS = Path("mlartifacts", EXPERIMENT)
 
 def library() -> ModuleType:
     """Import MLflow with its telemetry off, and without letting it configure logging."""
-    with isolated():
+    with isolated(), collector.paused():
         import mlflow
 
     return mlflow
@@ -66,7 +66,7 @@ def without_secrets(text: str) -> str:
 
 
 class Store:
-    """A client of the store at MLflow's tracking URI, or of ./mlflow.db if none is set.
+    """This is a client of the store at MLflow's tracking URI, or of ./mlflow.db if none is set.
 
     Every request goes through `call`, so that another thread can see whether it has `stalled`.
     """
@@ -89,7 +89,7 @@ class Store:
     def open(self) -> None:
         """Create a SQLite store that does not exist yet, and connect to a local store."""
         if is_local(self.uri):
-            with isolated():
+            with isolated(), collector.paused():
                 if self.file:
                     _create(self.file)
                 self._connect()  # its imports take seconds, which is no sign of a lost server
