@@ -1,4 +1,4 @@
-"""The figures of chapter 4 of Wang (2022). Marks are means over seeds, with ± 2 standard deviations."""
+"""These are the figures of chapter 4 of Wang (2022). Marks are means over seeds, ± 2 standard deviations."""
 
 import textwrap
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _PANELS = {
 
 @styled()
 def by_predicted_class(sweep: Sweep, classes: Sequence[str]) -> Figure:
-    """Figure 4-1. A rule's bars for the classes add up to its bar for all."""
+    """Draw figure 4-1. A rule's bars for the classes add up to its bar for all."""
     figure = Figure((max(0.7 * WIDTH, 1.1 * len(classes)), 3.4), layout="constrained")
     axes, places = figure.subplots(), np.arange(len(classes) + 1)
     for offset, rule in zip((-0.19, 0.19), RULES, strict=True):
@@ -48,7 +48,7 @@ def by_predicted_class(sweep: Sweep, classes: Sequence[str]) -> Figure:
 
 @styled()
 def slices(sweep: Sweep) -> Figure:
-    """Figure 4-2: the grid's first column, first row and diagonal."""
+    """Draw figure 4-2: the grid's first column, first row and diagonal."""
     figure = Figure((WIDTH, 3.2), layout="constrained")
     first, second, both = figure.subplots(1, 3, sharey=True)
     _rates(first, sweep, {(w, 0.0): f"{w:g}" for w in sweep.axis(0)})
@@ -64,7 +64,7 @@ def slices(sweep: Sweep) -> Figure:
 
 @styled()
 def semantic(sweep: Sweep) -> Figure:
-    """Figure 4-5."""
+    """Draw figure 4-5: both rates against the weight of semantic loss."""
     figure = Figure((WIDTH / 2, 3.2), layout="constrained")
     axes = figure.subplots()
     _rates(axes, sweep, {cell: f"{cell[0]:g}" for cell in sweep.diagonal()})
@@ -76,7 +76,7 @@ def semantic(sweep: Sweep) -> Figure:
 
 @styled()
 def grid(sweep: Sweep) -> Figure:
-    """Figures 4-4 and 4-6: the mean of each measure for each pair of weights."""
+    """Draw figure 4-4 or 4-6: the mean of each measure for each pair of weights."""
     down, across = sweep.axis(0), sweep.axis(1)
     size = max(WIDTH, 2.4 + 1.5 * len(across)), 1.8 + 0.8 * max(len(down), 3)
     figure = Figure(size, layout="constrained")
@@ -107,13 +107,13 @@ def _mean_and_error(sweep: Sweep, cell: Cell, metric: str) -> tuple[float, float
 
 
 def _from_zero(axes: Axes) -> None:
-    """With room for a mark at zero, and none for an error bar that passes 100 %."""
+    """Start the axis just below zero, and cut off any error bar that passes 100 %."""
     top = min(axes.get_ylim()[1], 1.03)
     axes.set_ylim(-0.03 * top, top)
 
 
 def _rates(axes: Axes, sweep: Sweep, cells: dict[Cell, str]) -> None:
-    """Both rates along `cells`, evenly spaced under their labels."""
+    """Plot both rates along `cells`, evenly spaced under their labels."""
     places = np.arange(len(cells))
     for offset, marker, rule in zip((-0.03, 0.03), "os", RULES, strict=True):
         means, errors = np.array([_mean_and_error(sweep, cell, rule) for cell in cells]).T

@@ -4,20 +4,17 @@ import atexit
 import gc
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import tyro
 
 from lagrange_consistency.commands.evaluate import evaluate
+from lagrange_consistency.commands.export import export
 from lagrange_consistency.commands.output import BAD_INPUT, FAILED, INTERRUPTED, say
 from lagrange_consistency.commands.predict import predict
 from lagrange_consistency.commands.reports import label, mimic
 from lagrange_consistency.commands.studies import budget, tune
 from lagrange_consistency.commands.tasks import check, init
 from lagrange_consistency.errors import InputError, TrainingError
-
-if TYPE_CHECKING:
-    pass
 
 _RESUME = "Finished work is kept, and the same command goes on from it."
 
@@ -41,7 +38,7 @@ def run(command: Callable[[], int]) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # spares the last collection, which takes half a second with torch loaded
-    commands = (budget, tune, predict, evaluate, check, init, mimic, label)
+    commands = (budget, tune, predict, evaluate, export, check, init, mimic, label)
     named: dict[str, Callable[..., int]] = {command.__name__: command for command in commands}
     about = "Train image classifiers whose class and findings agree, within a stated budget."
     return run(

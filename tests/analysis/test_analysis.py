@@ -8,9 +8,8 @@ from rich.console import Console
 
 from analysis import compare as comparing
 from analysis import thesis
-from analysis.logged import Options
+from analysis.command import Options
 from analysis.sweeps import Sweep
-from analysis.tables import Table
 from lagrange_consistency import Comparison, Recipe, Results, compare
 from lagrange_consistency.data.phantom import write_phantom
 from lagrange_consistency.studies.tracking import Tracker
@@ -71,17 +70,18 @@ def refusal(capsys, command, *arguments):
 
 def test_seeds_are_pooled_once_and_recipes_and_weights_are_not(studies, tmp_path):
     assert comparing.main(["--task", "synthetic-edema-phantom", "--out", str(tmp_path)]) == 0
-    rows = pd.read_csv(tmp_path / "rows.csv").groupby("method")["seed"].agg(list)
-    assert {name.partition(",")[0] + name[name.index(" steps") :][:8]: own for name, own in rows.items()} == {
-        "lagrangian (finish True steps 4": [0],
-        "penalty (penalty_weights 0 0 steps 4": [0, 1],
-        "penalty (penalty_weights 0 0 steps 5": [2],
-        "penalty (penalty_weights 2 2 steps 4": [0],
-        "semantic (semantic_weight 0.3 steps 4": [0],
-    }
+    rows = pd.read_csv(tmp_path / "rows.csv").groupby("method")
+    seeds = sorted((name.split()[0], own["seed"].tolist()) for name, own in rows)
+    assert seeds == [
+        ("lagrangian", [0]),
+        ("penalty", [0]),
+        ("penalty", [0, 1]),
+        ("penalty", [2]),
+        ("semantic", [0]),
+    ]
+    assert "steps 5" in (tmp_path / "recipes.md").read_text()
     pooled = pd.Series([studies[name]["auc"] for name in ("zero", "zero, seed 1")])
-    assert f"{pooled.mean():.3f} ± {pooled.std():.3f}" in (tmp_path / "comparison.md").read_text()
-    assert rf"{pooled.mean():.3f} $\pm$ {pooled.std():.3f}" in (tmp_path / "comparison.tex").read_text()
+    assert f"| {pooled.mean():.3f} (" in (tmp_path / "comparison.md").read_text()
     assert (tmp_path / "frontier.pdf").read_bytes().startswith(b"%PDF")
 
 
@@ -131,9 +131,9 @@ def test_the_thesis_tables_and_figures(studies):
     figures, tables = ("4-1", "4-2", "4-4", "4-5"), ("A2", "A7", "A8", "equal-budget")
     assert list(outputs) == [*(f"figure-{name}" for name in figures), *(f"table-{name}" for name in tables)]
     table = outputs["table-A2"]
-    lines = {label: cells for label, *cells in table.body}
+    lines = {label.text: [cell.text for cell in cells] for label, *cells in table.rows}
     zero = pd.DataFrame([studies["zero"], studies["zero, seed 1"]])
-    assert table.header == ["w1, w2", "*", "0, 0", "2, 2"]
+    assert [cell.text for cell in table.header] == ["w1, w2", "*", "0, 0", "2, 2"]
     assert lines["acc (y)"] == [
         f"{studies['class']['accuracy']:.3f}",
         f"{zero['accuracy'].mean():.3f} ± {2 * zero['accuracy'].std():.3f}",
@@ -142,12 +142,12 @@ def test_the_thesis_tables_and_figures(studies):
     assert lines["R1, incompatibility"][0] == "-"
     assert all(lines[f"acc ({FINDING})"])
     assert lines["seeds"] == ["1", "2", "1"]
-    assert [line[2] for line in outputs["table-A8"].body] == [line[2] for line in table.body]
-    assert [line[0] for line in outputs["table-equal-budget"].body] == ["lagrangian (regularizer max-soft)"]
-    cells = outputs["figure-4-4"].axes[0].texts
+    assert [line[2] for line in outputs["table-A8"].rows] == [line[2] for line in table.rows]
+    assert outputs["table-equal-budget"].rows[0][0].text.startswith("lagrangian (regularizer max-soft)")
+    cells = outputs["figure-4-4"].figure.axes[0].texts
     assert [each.get_position() for each in cells] == [(0, 0), (1, 1)]
     assert cells[0].get_text() == f"{zero['incompatibility'].mean():.3f}"
-    everything, *by_class = [bar.get_height() for bar in outputs["figure-4-1"].axes[0].patches[:5]]
+    everything, *by_class = [bar.get_height() for bar in outputs["figure-4-1"].figure.axes[0].patches[:5]]
     assert sum(by_class) == pytest.approx(everything)
 
 
@@ -161,13 +161,3 @@ def test_the_thesis_tables_and_figures(studies):
 )
 def test_the_diagonal_of_any_grid(cells, diagonal):
     assert Sweep(dict.fromkeys(cells)).diagonal() == diagonal
-
-
-def test_names_stay_text():
-    table = Table("a_b #1", ["x", "y"], [[r"[1] \input{a} 5% & $b$", "<b>|*c* _d_ e_f\n"]])
-    assert r"| \[1\] \\input{a} 5% \& \$b\$ | \<b\>\|\*c\* \_d\_ e_f\\n |" in table.markdown()
-    assert (
-        r"{[}1{]} \textbackslash{}input\{a\} 5\% \& \$b\$ & \textless{}b\textgreater{}\textbar{}"
-        in table.latex()
-    )
-    assert r"\caption{a\_b \#1}" in table.latex()

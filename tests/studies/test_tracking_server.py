@@ -17,10 +17,12 @@ import safetensors.numpy
 from rich.console import Console
 from werkzeug.serving import WSGIRequestHandler, make_server
 
-from analysis import logged
 from lagrange_consistency import Comparison, Recipe, Results, compare, storage
 from lagrange_consistency.errors import InputError
-from lagrange_consistency.studies.tracking import Tracker, store, tracker
+from lagrange_consistency.export.logged import downloaded
+from lagrange_consistency.export.paper import export_results
+from lagrange_consistency.export.selection import Selection
+from lagrange_consistency.studies.tracking import Tracker, logging_thread, store
 
 mlflow = store.library()
 
@@ -28,11 +30,8 @@ mlflow = store.library()
 @pytest.fixture(scope="module")
 def finished(small_phantom, tmp_path_factory):
     out, recipe = tmp_path_factory.mktemp("finished"), Recipe(steps=4, image_size=24, finish=False)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Tracker, "_log", lambda *arguments: None)
-        compare(
-            Comparison(small_phantom, methods=("unconstrained",), recipe=recipe, out=out), Console(quiet=True)
-        )
+    settings = Comparison(small_phantom, methods=("unconstrained",), recipe=recipe, out=out, mlflow=False)
+    compare(settings, Console(quiet=True))
     return out
 
 
@@ -99,6 +98,10 @@ def test_a_remote_server_gets_no_image_or_name_unless_asked(copy, server):
     sent = b"".join(server.received)
     assert b"/report.html<!" in sent
     assert [text for text in (*private, b".png") if text in sent] == []
+    assert b"truth.npz" not in sent
+    said = []
+    written = {file.name for file in export_results([], copy.folder.parent / "paper", say=said.append)}
+    assert "comparison.tex" in written and "roc.pdf" not in written and "left out" in said[-1]
     assert log(copy, log_images=True) == []
     assert all(text in b"".join(server.received) for text in private)
 
@@ -112,7 +115,7 @@ def test_a_slow_and_flaky_server_gets_everything(copy, server, monkeypatch):
     monkeypatch.setattr(store, "PATIENCE", 2.0)
     server.before = before
     assert log(copy, log_images=True) == []
-    assert len(run_ids(server)) == 2
+    assert len(run_ids(server)) == 3
     assert copy.rows["run_id"][0] in run_ids(server)
 
 
@@ -120,7 +123,7 @@ def test_a_slow_and_flaky_server_gets_everything(copy, server, monkeypatch):
 def test_a_lost_server_costs_one_line(copy, server, monkeypatch, capfd, failure):
     released = threading.Event()
     monkeypatch.setattr(store, "PATIENCE", 0.3)
-    monkeypatch.setattr(tracker, "ATTEMPTS", 1)
+    monkeypatch.setattr(logging_thread, "ATTEMPTS", 1)
     server.before = lambda path: (failure == "refuses" or released.wait()) and "503 Busy"
     with socket.socket() as unused:
         if failure == "is gone":
@@ -135,7 +138,7 @@ def test_a_lost_server_costs_one_line(copy, server, monkeypatch, capfd, failure)
 
 
 def test_the_next_study_logs_what_a_lost_server_missed(copy, server, tmp_path, monkeypatch):
-    monkeypatch.setattr(tracker, "ATTEMPTS", 1)
+    monkeypatch.setattr(logging_thread, "ATTEMPTS", 1)
     other = Results(shutil.copytree(copy.folder, tmp_path / "other"))
     server.before = lambda path: "503 Busy"
     assert log(copy, log_images=True)
@@ -179,7 +182,7 @@ def test_without_logged_models_the_model_is_among_the_runs_artifacts(
 
 
 def test_a_busy_server_is_not_taken_for_one_without_logged_models(copy, server, tmp_path, monkeypatch):
-    monkeypatch.setattr(tracker, "ATTEMPTS", 1)
+    monkeypatch.setattr(logging_thread, "ATTEMPTS", 1)
     server.before = lambda path: "logged-models" in path and "503 Busy"
     assert len(log(copy)) == 1
     assert not list(tmp_path.glob("artifacts/**/MLmodel"))
@@ -214,7 +217,7 @@ def test_databricks_is_told_by_its_address_and_gets_no_request(copy, monkeypatch
 
 
 def test_a_server_that_wants_a_path_gets_the_cure_named(copy, server, monkeypatch):
-    monkeypatch.setattr(tracker, "ATTEMPTS", 1)
+    monkeypatch.setattr(logging_thread, "ATTEMPTS", 1)
     message = "Got an invalid experiment name. An experiment name must be an absolute path."
     server.before = lambda path: "experiments" in path and "400 Bad Request"
     server.refusal = json.dumps({"error_code": "INVALID_PARAMETER_VALUE", "message": message}).encode()
@@ -230,9 +233,11 @@ def test_analysis_finds_an_experiment_beyond_the_first_page(copy, monkeypatch):
     monkeypatch.setattr(
         mlflow.MlflowClient, "search_experiments", lambda self, **page: search(self, max_results=2, **page)
     )
-    assert logged.read(logged.Options()).rows["run_id"].tolist() == copy.rows["run_id"].tolist()
-    with pytest.raises(InputError, match=f"did you mean '{store.experiment_name()}'"):
-        logged.read(logged.Options(experiment=store.experiment_name() + "x"))
+    with downloaded(Selection()) as (study,):
+        assert study.rows["run_id"].tolist() == copy.rows["run_id"].tolist()
+    misspelt = Selection(experiment=store.experiment_name() + "x")
+    with pytest.raises(InputError, match=f"did you mean '{store.experiment_name()}'"), downloaded(misspelt):
+        pass
 
 
 def test_a_new_process_beside_an_older_file_store_logs_silently_and_is_left_as_it_was(copy, tmp_path):

@@ -1,0 +1,1 @@
+"""This package turns finished studies into the tables and figures of a paper."""
