@@ -17,7 +17,7 @@ DID_NOT_LEARN = "did not learn"
 def described(lines: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
     """Add to budgets' lines whether each is `overall`, and the class whose sensitivity it is a `floor` on."""
     floors = {f"sensitivity {name}": name for name in classes}
-    return lines.assign(overall=lines["column"] == "", floor=lines["rule"].map(floors).fillna(""))
+    return lines.assign(overall=lines["column"] == "", floor=[floors.get(each, "") for each in lines["rule"]])
 
 
 def of_study(results: Results, anonymous: bool = False) -> pd.DataFrame:

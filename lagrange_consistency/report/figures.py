@@ -68,8 +68,8 @@ def frontiers(points: pd.DataFrame, methods: Sequence[str] = ()) -> Figure:
     lines = points.sort_values("inconsistency", kind="stable").groupby(["method", "seed"])
     for axes, y in zip(grid, metrics, strict=True):
         for method, seed in points[["method", "seed"]].drop_duplicates().itertuples(index=False):
-            own, line = lines.get_group((method, seed)), {"linewidth": 1, "markersize": 4.5, "alpha": 0.85}
-            axes.plot(own["inconsistency"], own[y], label=label(method), **line, **styles[method])
+            own, style = lines.get_group((method, seed)), styles[method] | {"markersize": 4.5, "alpha": 0.85}
+            axes.plot(own["inconsistency"], own[y], linewidth=1, label=label(method), **style)
         axes.set(title=f"Balanced accuracy, {ACCURACIES[y]}", xlabel=_ACROSS["inconsistency"])
         in_percent(axes.xaxis, axes.yaxis)
     add_legend(figure)
@@ -126,9 +126,9 @@ def by_class(rates: pd.DataFrame) -> Figure:
         for position, (rule, colour) in enumerate(rate_colours(rules).items()):
             offset = (position + 0.5) * height - 0.38
             axes.barh(places + offset, own[rule], 0.92 * height, color=colour, label=label(rule))
-        at_right = {"transform": axes.get_yaxis_transform(), "ha": "right", "va": "center", "color": GREY}
-        for place, size in zip(places, own["images"], strict=True):
-            axes.text(0.99, place, f"n = {size:,}", **at_right)
+        edge = axes.get_yaxis_transform()
+        for place, size in enumerate(own["images"]):
+            axes.text(0.99, place, f"n = {size:,}", transform=edge, ha="right", va="center", color=GREY)
         axes.set(title=label(method), xlabel="Share of the n images given the class", yticks=[])
         axes.set(xlim=(0, 1.3 * top or 0.01), ylim=(len(names) - 0.5, -0.5))
         axes.grid(visible=False, axis="y")

@@ -71,7 +71,10 @@ def balanced_mean(
 def weighted_kappa(
     predicted: np.ndarray, classes: np.ndarray, groups: np.ndarray, confidence: float = 0.95
 ) -> Estimate:
-    """Return Cohen's kappa with quadratic weights, from the `predicted` ordered classes [N] or [S, N]."""
+    """Return Cohen's kappa with quadratic weights, from the `predicted` ordered classes [N] or [S, N].
+
+    The variance is by the delta method, summed within patients. The interval is symmetric in Fisher's z.
+    """
     known = classes >= 0
     truth, said = classes[known].astype(float), np.atleast_2d(predicted)[:, known].astype(float)
     if len(np.unique(truth)) < 2:
@@ -83,7 +86,11 @@ def weighted_kappa(
     chance = from_labels.mean(axis=1, keepdims=True)
     ratio = observed.mean(axis=1, keepdims=True) / chance
     influence = (ratio * (from_labels + from_said - chance) - observed) / chance / len(truth)
-    return Linearised(1 - ratio[:, 0], influence.mean(axis=0), groups[known]).estimate(confidence, lowest=-1)
+    found = Linearised(1 - ratio[:, 0], influence.mean(axis=0), groups[known])
+    value, half = float(found.by_seed.mean()), found.half_width(confidence)
+    if abs(value) >= 1 or not half:  # perfect agreement, or one constant answer, has no scatter to go by
+        return Estimate(value)
+    return Estimate(value, *np.tanh(np.arctanh(value) + np.array([-half, half]) / (1 - value**2)).tolist())
 
 
 def roc_curve(scores: np.ndarray, positive: np.ndarray, most: int = 200) -> tuple[np.ndarray, np.ndarray]:

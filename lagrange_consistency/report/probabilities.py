@@ -75,8 +75,8 @@ def reliability_curves(answers: Answers, rules: Rules, classes: np.ndarray, find
         for colour, (name, given, known) in zip(PALETTE, curves, strict=False):
             if (known >= 0).any():
                 bins = metrics.reliability(given[known >= 0], known[known >= 0] == 1)
-                line = {"color": colour, "linewidth": 1.2, "markersize": 3.5, "clip_on": False}
-                axes.plot(bins["probability"], bins["observed"], "o-", label=label(name, 24), **line)
+                points = bins["probability"], bins["observed"]
+                axes.plot(*points, ".-", color=colour, linewidth=1.2, clip_on=False, label=label(name, 24))
         _unit_square(axes, title, "Predicted probability")
         axes.set(ylabel="Share of images that have it", anchor="W" if len(kinds) > 1 else "C")
         axes.legend(loc="lower left", bbox_to_anchor=(1, 0), fontsize=8, handlelength=1)

@@ -93,7 +93,8 @@ def at_equal_inconsistency(found: pd.DataFrame) -> Table:
     body = []
     for method, own in found.groupby("method", sort=False):
         cells = {
-            row["rate"]: Cell(*(percent(row[name]) for name in metrics)) for row in own.to_dict("records")
+            row["rate"]: Cell(percent(row[metrics[0]]), "".join(percent(row[name]) for name in metrics[1:]))
+            for row in own.to_dict("records")
         }
         body.append([Cell(str(method)), *(cells.get(each, Cell("-")) for each in rates)])
     title = f"Balanced accuracy on {', and below it on '.join(ACCURACIES[name] for name in metrics)}"
