@@ -65,7 +65,8 @@ def training_curves(record: Mapping[str, Any], labels: Mapping[str, str]) -> Fig
     # A network that has learnt nothing yet breaks most rules, which would flatten the rest of the curve.
     top = pd.concat(shown, axis=1).loc[lambda table: table.index >= plan["warm_up_steps"] / 2].max().max()
     rates.set(title=f"{label(kind).title()}s", ylim=(0, 1.15 * top if top > 0 else 0.01))
-    multipliers.set(title="Multipliers" if is_steered else "Fixed weights", ylim=(0, None))
+    highest = history.filter(regex="^multiplier/").fillna(0).to_numpy().max(initial=0)
+    multipliers.set(title="Multipliers" if is_steered else "Fixed weights", ylim=(0, 1.1 * highest or 1))
     accuracy.set(title="Balanced accuracy")
     in_percent(rates.yaxis, accuracy.yaxis)
     for axes in figure.axes:

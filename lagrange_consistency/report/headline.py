@@ -54,7 +54,8 @@ def _verdict(results: Results, own: pd.DataFrame, budgets: pd.DataFrame) -> str:
         )
     else:
         outcome = f"met its budget{in_seeds(seeds, seeds)}" + ", but by collapse" * any(own["collapsed"])
-    rates = ", and ".join([*_rule_rates(results, own, overall), *_other_rates(results, own, overall)])
+    clauses = [*_rule_rates(results, own, overall), *_other_rates(results, own, overall)]
+    rates = ", and ".join(filter(None, [", ".join(clauses[:-1]), *clauses[-1:]]))
     return f"At eps {eps:g}, {method} {outcome}: {'on average, ' * (seeds > 1)}{rates}, with {accuracy}."
 
 

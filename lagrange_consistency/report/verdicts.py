@@ -81,8 +81,10 @@ def certification(budgets: pd.DataFrame) -> Iterator[str]:
         ("there are too few images for", doubtful[~doubtful["certifiable"]]),
     ):
         names = list(own["name"][own["overall"]].unique())
+        if len(names) > 4:
+            names[3:] = [counted(len(names) - 3, "more overall budget")]
         if parts := own["name"][~own["overall"]].nunique():
-            names.insert(min(len(names), 5), counted(parts, "subgroup budget"))
+            names.append(counted(parts, "subgroup budget"))
         causes += [f"{cause} {listed(names)}"] * bool(names)
     state = (
         f"not {certified}" if doubtful["overall"].any() else f"{certified} overall, but not in every subgroup"
