@@ -68,8 +68,8 @@ def frontiers(points: pd.DataFrame, methods: Sequence[str] = ()) -> Figure:
     lines = points.sort_values("inconsistency", kind="stable").groupby(["method", "seed"])
     for axes, y in zip(grid, metrics, strict=True):
         for method, seed in points[["method", "seed"]].drop_duplicates().itertuples(index=False):
-            own, style = lines.get_group((method, seed)), styles[method] | {"markersize": 4.5, "alpha": 0.85}
-            axes.plot(own["inconsistency"], own[y], linewidth=1, label=label(method), **style)
+            own, style = lines.get_group((method, seed)), styles[method]
+            axes.plot(own["inconsistency"], own[y], linewidth=1, markersize=4.5, label=label(method), **style)
         axes.set(title=f"Balanced accuracy, {ACCURACIES[y]}", xlabel=_ACROSS["inconsistency"])
         in_percent(axes.xaxis, axes.yaxis)
     add_legend(figure)

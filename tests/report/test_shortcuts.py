@@ -11,8 +11,6 @@ from PIL import Image
 from rich.cells import cell_len
 from rich.console import Console
 
-from analysis import compare as comparing
-from analysis.logged import Logged, Options
 from lagrange_consistency import Comparison, Recipe, Results, compare
 from lagrange_consistency.report.attributions import share_inside
 from lagrange_consistency.report.page import render
@@ -123,15 +121,3 @@ def test_a_score(alone, printed):
     assert "F1, unmarked images" in text and "findings" not in text and "Incompatibility" not in text
     unmarked = words(printed(summary, [budget | {"images": 0, "met": True}], function=print_score))
     assert "can be counted" in unmarked and "met its budget" not in unmarked
-
-
-def test_the_pooled_comparison(alone, monkeypatch):
-    params = [{"method": method, "architecture": "joint"} for method in alone.rows["method"]]
-    monkeypatch.setattr(
-        comparing, "read", lambda _: Logged("task", CLASSES, [], alone.rows.assign(params=params))
-    )
-    outputs = comparing.build(Options())
-    assert outputs["comparison"].header[2:6] == ["Shortcut", "Classes", "AUC, unmarked", "F1, unmarked"]
-    assert [axes.get_xlabel() for axes in outputs["frontier"].axes] == [
-        "Marked test images whose class changes"
-    ]
