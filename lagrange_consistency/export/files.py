@@ -57,5 +57,5 @@ def _picture(figure: Figure, kind: str) -> bytes:
     # Journals refuse Type 3 fonts, which are matplotlib's default.
     with warnings.catch_warnings(), matplotlib.rc_context({"pdf.fonttype": 42}):
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(buffer, format=kind, dpi=130)
+        figure.savefig(buffer, format=kind, dpi=130, bbox_inches="tight")
     return buffer.getvalue()

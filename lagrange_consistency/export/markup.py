@@ -25,6 +25,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
 }
+_SHRUNK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 _LIGATURE = re.compile(r"([-',])(?=\1)")
 _MINUS = re.compile(r"(?:^|(?<=[ (]))-(?=\d)")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&$~@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -69,7 +70,7 @@ def latex_table(table: Table, label: str) -> str:
             r"\centering\small\setlength{\tabcolsep}{4pt}",
             rf"\caption{{{caption}}}" + ("" if start else rf"\label{{tab:{label}}}"),
             r"\smallskip",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            _SHRUNK_TO_FIT + "{%",
             *(rf"\begin{{tabular}}{{{columns}}}", r"\toprule", *_latex_lines(table.header), r"\midrule"),
             *(line for row in _page(table.rows, start, size) for line in _latex_lines(row)),
             *(r"\bottomrule", r"\end{tabular}}", r"\end{table}"),
@@ -81,7 +82,7 @@ def latex_figure(stem: str, caption: str) -> str:
     """Write the float of the figure in the file `stem`.pdf."""
     return (
         "\\begin{figure}[!htbp]\n\\centering\n"
-        f"\\includegraphics[width=\\linewidth,height=0.8\\textheight,keepaspectratio]{{{stem}.pdf}}\n"
+        f"{_SHRUNK_TO_FIT}{{\\includegraphics[scale=0.8]{{{stem}.pdf}}}}\n"
         f"\\caption{{{latex_text(caption)}}}\\label{{fig:{stem}}}\n\\end{{figure}}\n"
     )
 

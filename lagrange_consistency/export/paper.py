@@ -1,7 +1,7 @@
 """`export_results` writes all the tables and figures of a paper."""
 
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,8 @@ def export_results(
         raise InputError(f"{out} is a {'file' if out.is_file() else 'results folder'}; choose another --out")
     storage.refuse_existing(out / "main.tex")
     studies = [open_study(each.folder if isinstance(each, Results) else each) for each in given]
-    with downloaded(logged or Selection()) if logged or not given else nullcontext([]) as fetched:
+    with ExitStack() as stack:
+        fetched = stack.enter_context(downloaded(logged or Selection())) if logged or not given else []
         results = Pooled([*comparable(fetched), *studies])
         written = files.write(outputs(results), out)
         rows = results.rows

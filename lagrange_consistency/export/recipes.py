@@ -5,13 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from lagrange_consistency.results.format import KEY
+from lagrange_consistency.results.format import KEY, TUNED
 from lagrange_consistency.results.reader import Results
 from lagrange_consistency.settings import Limits
 from lagrange_consistency.studies.tracking.keys import as_text, can_grow
 
 LONGEST_NAME = 40  # characters that a legend shows; past that, recipes are numbered and not described
-_CHANGE_NO_RESULT = ("device", "cuda_graph", "images_on_device", "compile", "storage", "backbone_weights")
+CHANGE_NO_RESULT = ("device", "cuda_graph", "images_on_device", "reuse_graphs", "storage", "backbone_weights")
 _DERIVED = ("warm_up_steps", "cosine", "one_label", "keep_most_accurate")  # from settings that remain
 _OF_THE_RULES = ("regularizer", "shortcut_penalty")
 # Recipes are compared among all rows, except for these settings, which differ by method or by eps anyway.
@@ -23,10 +23,10 @@ def described_rows(studies: Sequence[Results]) -> pd.DataFrame:
     """Return the rows of all studies, each with its `study` as a position and its `recipe` as a dict."""
     lines = []
     for position, results in enumerate(studies):
-        trials = results.trials.groupby(KEY)["trial"].max()
+        trials = dict(list(results.trials.groupby(KEY)))
         for line in results.rows.to_dict("records"):
-            count = trials.get(tuple(line[name] for name in KEY))
-            lines.append(line | {"study": position, "recipe": _recipe(results, line, count)})
+            own = trials[tuple(line[name] for name in KEY)]
+            lines.append(line | {"study": position, "recipe": _recipe(results, line, own)})
     return pd.DataFrame(lines)
 
 
@@ -70,9 +70,9 @@ def labelled(rows: pd.DataFrame, always: Sequence[str] = ()) -> tuple[pd.Series,
     return pd.Series(names, rows.index), {number: each for each, number in numbered.items()}
 
 
-def _recipe(results: Results, line: dict[Any, Any], trials: int | None) -> dict[str, str]:
+def _recipe(results: Results, line: dict[Any, Any], trials: pd.DataFrame) -> dict[str, str]:
     about, method = results.manifest, results.methods[line["method"]]
-    left_out = _CHANGE_NO_RESULT + _DERIVED + (() if method.trains_on_rules else _OF_THE_RULES)
+    left_out = CHANGE_NO_RESULT + _DERIVED + (() if method.trains_on_rules else _OF_THE_RULES)
     settings = about["settings"] | about["plan"] | {"kind": about["kind"], "code": line["code"]}
     if about.get("constraints"):
         settings["constraints"] = [*settings["constraints"], about["constraints"][:8]]
@@ -81,9 +81,11 @@ def _recipe(results: Results, line: dict[Any, Any], trials: int | None) -> dict[
     (limits,) = [Limits(**each) for each in about["budgets"] if each["eps"] == line["eps"]]
     recipe["budgets"] = limits.by_rate(results.rules) or None
     if about["kind"] == "tuning":
+        chosen = trials[trials["training"] == line["training"]].iloc[0]
+        recipe |= {name: chosen[name] for name in TUNED if name in recipe}
         recipe["trials"] = about["settings"]["trials"]
     elif line["weights"]:
-        recipe["trials"] = trials
+        recipe["trials"] = trials["trial"].max()
     if method.trains_on_rules and "share_budgets" in about["settings"]:
         recipe["share_budgets"] = about["settings"]["share_budgets"]
     return {name: as_text(value) for name, value in recipe.items()}

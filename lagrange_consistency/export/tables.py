@@ -45,7 +45,7 @@ def comparison(results: Pooled, title: str = "Methods at equal budget", deviatio
         [
             *(Cell(f"{method}{' †' * _is_degenerate(own)}"), Cell(f"{eps:g}")),
             *(_bounded(own[name], own[f"{name}_upper"]) for name in rates),
-            Cell(*(f"{own[name].sum()}/{len(own)}" for name in ("met", "certified"))),
+            Cell(f"{own['met'].sum()}/{len(own)}", f"{own['certified'].sum()}/{len(own)}"),
             *(scores[eps, method].get(name, Cell(UNKNOWN)) for name in shown),
             Cell(f"{own['trainings'].mean():.3g}"),
         ]

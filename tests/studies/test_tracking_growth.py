@@ -5,8 +5,11 @@ import pytest
 
 from lagrange_consistency import Comparison, Recipe, Tuning, compare, tune
 from lagrange_consistency.data.phantom import write_phantom
+from lagrange_consistency.export.pooling import Pooled, open_study
+from lagrange_consistency.export.recipes import CHANGE_NO_RESULT
+from lagrange_consistency.studies.manifest import BY_ROW, FREE
 from lagrange_consistency.studies.tracking import store, tracker
-from lagrange_consistency.studies.tracking.keys import PARENT
+from lagrange_consistency.studies.tracking.keys import PARENT, can_grow
 
 mlflow = store.library()
 RECIPE = Recipe(steps=4, image_size=24, finish=False)
@@ -67,13 +70,14 @@ def test_a_grown_study_keeps_its_parent_and_its_runs_and_a_replaced_row_is_no_re
 
 
 def test_more_trials_keep_one_parent_and_each_trial_is_a_child(task, tmp_path, quiet):
-    settings = Tuning(task, eps=0.9, trials=1, recipe=RECIPE, out=tmp_path)
-    tune(settings, quiet)
+    settings = Tuning(task, methods=("repair",), trials=1, recipe=RECIPE, out=tmp_path)
+    (first,) = tune(settings, quiet).rows["run_id"]
     longer = tune(replace(settings, trials=2), quiet)
     tune(settings, quiet)
     (parent,) = runs("study").values()
     assert parent.tags["trials"] == "2"
-    assert runs("result").keys() == set(longer.rows["run_id"])
+    assert runs("result").keys() == set(longer.rows["run_id"]) and runs("replaced").keys() == {first}
+    assert Pooled([open_study(tmp_path)]).rows["run_id"].tolist() == longer.rows["run_id"].tolist()
     children = [*runs("training").values(), *runs("result").values(), *runs("replaced").values()]
     children = {each.tags["trial"]: each for each in children if "trial" in each.tags}
     for trial in longer.trials.to_dict("records"):
@@ -93,3 +97,7 @@ def test_a_row_without_test_figures_has_its_validation_figures_and_model(task, t
     scored = compare(replace(settings, score_test=True), quiet).rows.iloc[0]
     assert runs("result").keys() == {scored["run_id"]}
     assert runs("result")[scored["run_id"]].metrics["accuracy"] == scored["accuracy"]
+
+
+def test_no_setting_that_growth_can_change_is_taken_for_a_part_of_the_recipe():
+    assert {name for name in (*BY_ROW, *FREE) if not can_grow(name)} <= set(CHANGE_NO_RESULT)
