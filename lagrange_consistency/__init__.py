@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from lagrange_consistency.budget.weights import LossTerm as LossTerm
     from lagrange_consistency.errors import InputError as InputError
     from lagrange_consistency.errors import TrainingError as TrainingError
+    from lagrange_consistency.export.paper import export_results as export_results
     from lagrange_consistency.logic.rules import EDEMA as EDEMA
     from lagrange_consistency.logic.rules import Rules as Rules
     from lagrange_consistency.methods.method import Method as Method
@@ -42,6 +43,7 @@ _PUBLIC = {
     "budget.sensitivity": ["min_sensitivity"],
     "budget.weights": ["LossTerm"],
     "errors": ["InputError", "TrainingError"],
+    "export.paper": ["export_results"],
     "methods.method": ["Method"],
     "methods.problem": ["Problem"],
     "logic.rules": ["EDEMA", "Rules"],

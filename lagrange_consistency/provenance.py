@@ -25,7 +25,7 @@ def code_digest() -> str:
     """Return a digest of the package's source, without the parts that only present results."""
     digest = hashlib.sha256()
     for file in sorted(_PACKAGE.rglob("*.py")):
-        if not {"report", "commands", "tracking"} & set(file.relative_to(_PACKAGE).parts):
+        if not {"report", "export", "commands", "tracking"} & set(file.relative_to(_PACKAGE).parts):
             digest.update(file.read_bytes().replace(b"\r\n", b"\n"))
     return digest.hexdigest()[:12]
 

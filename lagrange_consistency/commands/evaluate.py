@@ -43,7 +43,7 @@ def evaluate(
     score = evaluate(
         load_model(model, device), task, split, repair, cropped=cropped, new_patients=new_patients
     )
-    print_score(score.summary, score.budgets, Console())
+    print_score(score.summary, score.budgets, Console(), classes=loaded.rules.classes)
     if out:
         write_csv(out / "predictions.csv", score.predictions)
         write_csv(out / "scores.csv", pd.DataFrame([score.summary]))
