@@ -40,9 +40,8 @@ def evaluate(
 
     if out:
         refuse_existing(out / "scores.csv", out / "predictions.csv")
-    score = evaluate(
-        load_model(model, device), task, split, repair, cropped=cropped, new_patients=new_patients
-    )
+    loaded = load_model(model, device)
+    score = evaluate(loaded, task, split, repair, cropped=cropped, new_patients=new_patients)
     print_score(score.summary, score.budgets, Console(), classes=loaded.rules.classes)
     if out:
         write_csv(out / "predictions.csv", score.predictions)
