@@ -1,4 +1,7 @@
-"""A healthy chest, as brightness from 0 to 1. Coordinates are pixels from the top of the midline."""
+"""This module draws healthy chests, as brightness from 0 to 1.
+
+Coordinates are in pixels from the top of the midline.
+"""
 
 from dataclasses import dataclass
 
@@ -14,29 +17,29 @@ SIDE = np.abs(X)
 
 @dataclass(frozen=True)
 class Chest:
-    """Both are float32 [patients, SIZE, SIZE]."""
+    """These are the healthy chests of several patients, as float32 arrays [patients, SIZE, SIZE]."""
 
-    body: np.ndarray
+    body: np.ndarray  # The brightness, without vessels or findings.
     lungs: np.ndarray  # How far a marking in the lung shows: 1 in clear lung, less behind the heart.
 
 
 def step(distance: np.ndarray) -> np.ndarray:
-    """A soft edge, from 0 at a `distance` of -1 to 1 at +1."""
+    """Return a soft edge, from 0 at a `distance` of -1 to 1 at +1."""
     return np.clip(0.5 * distance + 0.5, 0, 1)
 
 
 def blob(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """A Gaussian spot, from offsets in units of its radius."""
+    """Return a Gaussian spot, from offsets in units of its radius."""
     return np.exp(-np.minimum(x * x, 20)) * np.exp(-np.minimum(y * y, 20))
 
 
 def chest_wall(y: np.ndarray) -> np.ndarray:
-    """How far the lung reaches from the midline at height `y`."""
+    """Return how far the lung reaches from the midline at height `y`."""
     return 12 + 27 * np.clip(1 - (np.maximum(70 - y, 0) / 61) ** 2.4, 0, 1) ** 0.55
 
 
 def draw_chests(count: int, rng: np.random.Generator) -> Chest:
-    """Chests that differ in heart size, diaphragm, ribs and build."""
+    """Draw chests that differ in heart size, diaphragm, ribs and build."""
 
     def vary(low: float, high: float) -> np.ndarray:
         return rng.uniform(low, high, (count, 1, 1)).astype(np.float32)

@@ -1,4 +1,7 @@
-"""The vessels and the seven findings of one lung, as brightness to add. The midline is at the left."""
+"""This module draws the vessels and the seven findings of one lung, as brightness to add to a chest.
+
+The midline is at the left edge of each array.
+"""
 
 from collections.abc import Iterable, Iterator
 
@@ -26,7 +29,7 @@ Stroke = tuple[float, float, float, float, float]  # x and y of both ends, and t
 
 
 def draw_lung(rng: np.random.Generator) -> np.ndarray:
-    """Float32 [1 + K, SIZE, SIZE / 2]: the normal vessels, then each finding at full strength."""
+    """Draw the normal vessels and then each finding at full strength, as float32 [1 + K, SIZE, SIZE / 2]."""
     upper = [s for angle in (-1.4, -0.95, -0.45) for s in _tree(HILUM, angle, 11, 1.1, 3, rng)]
     lower = [s for angle in (0.15, 0.75, 1.2) for s in _tree(HILUM, angle, 12, 1.7, 3, rng)]
     findings = {
@@ -48,7 +51,7 @@ def _swollen_hilum(rng: np.random.Generator) -> np.ndarray:
 
 
 def _cuffs(rng: np.random.Generator) -> np.ndarray:
-    """Thick-walled bronchi seen end on, as rings around the hilum."""
+    """Draw thick-walled bronchi seen end on, as rings around the hilum."""
     rings = np.zeros((SIZE, SIZE // 2))
     for x, y in np.array([(18, 32), (25, 41), (23, 52)]) + rng.uniform(-1.8, 1.8, (3, 2)):
         distance = np.hypot(_X - x, Y - y)
@@ -57,7 +60,7 @@ def _cuffs(rng: np.random.Generator) -> np.ndarray:
 
 
 def _kerley_lines(rng: np.random.Generator) -> np.ndarray:
-    """Short level lines that meet the chest wall at the base of the lung."""
+    """Draw short level lines that meet the chest wall at the base of the lung."""
     heights = 53 + 4.6 * np.arange(6) + rng.uniform(-2, 2) + rng.uniform(-0.6, 0.6, 6)
     return _paint(
         (wall, y, wall - rng.uniform(7, 12), y + rng.uniform(-0.6, 0.6), 1.3)
@@ -66,25 +69,25 @@ def _kerley_lines(rng: np.random.Generator) -> np.ndarray:
 
 
 def _reticulation(rng: np.random.Generator) -> np.ndarray:
-    """A fine net over the whole lung."""
+    """Draw a fine net over the whole lung."""
     return np.maximum(1 - (_clouds(1.5, rng) / 0.5) ** 2, 0) * (0.8 + 0.15 * _clouds(5, rng))
 
 
 def _bronchogram(rng: np.random.Generator) -> np.ndarray:
-    """Dark branching airways, outlined by the dense lung around them."""
+    """Draw dark branching airways, outlined by the dense lung around them."""
     airways = _paint(_tree((HILUM[0] + 1, HILUM[1] + 1), rng.uniform(0.55, 0.8), 9.5, 2.6, 3, rng))
     dense = np.minimum(5 * gaussian_filter(airways, 3.2), 1)
     return dense * (1 - 1.25 * airways)
 
 
 def _consolidation(rng: np.random.Generator) -> np.ndarray:
-    """Fluffy, confluent patches that spare the edge of the lung: the bat's wing."""
+    """Draw fluffy, confluent patches that spare the edge of the lung (the bat's wing pattern)."""
     wing = blob((_X - rng.uniform(20, 24)) / 13, (Y - rng.uniform(42, 54)) / 23)
     return np.clip(wing * (1.15 + 0.3 * _clouds(2.4, rng)), 0, 1.1)
 
 
 def _clouds(scale: float, rng: np.random.Generator) -> np.ndarray:
-    """Smooth noise with a standard deviation of 1."""
+    """Return smooth noise with a standard deviation of 1."""
     noise = gaussian_filter(rng.normal(size=(SIZE, SIZE // 2)), scale)
     return noise / noise.std()
 
@@ -97,7 +100,10 @@ def _tree(
     depth: int,
     rng: np.random.Generator,
 ) -> Iterator[Stroke]:
-    """A tapering branch that forks `depth - 1` times. An angle of 0 points outwards, a positive one down."""
+    """Yield the strokes of a tapering branch that forks `depth - 1` times.
+
+    An angle of 0 points outwards, and a positive one down.
+    """
     angle += rng.uniform(-0.2, 0.2)
     reach = length * rng.uniform(0.8, 1.2)
     end = (start[0] + reach * np.cos(angle), start[1] + reach * np.sin(angle))

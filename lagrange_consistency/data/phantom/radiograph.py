@@ -1,15 +1,17 @@
-"""From a patient's anatomy and findings to an exposed image."""
+"""This module combines a patient's anatomy and findings into a noisy radiograph."""
 
 from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
+from scipy.special import expit
 
 from lagrange_consistency.data.phantom.anatomy import SIZE, draw_chests
+from lagrange_consistency.data.phantom.difficulty import EASY, Difficulty
 from lagrange_consistency.data.phantom.markings import draw_lung
 from lagrange_consistency.data.phantom.patients import Patients
 
-# The task's difficulty. Larger is harder.
+BORDERLINE_WIDTH = 0.45  # How gradually a finding fades in as its strength passes 0.
 NOISE = 0.018  # Standard deviation of a pixel's noise in a PA view, where white is 1.
 POSE = 1.0  # Scales the rotation and the shift.
 EXPOSURE = 1.0  # Scales the changes in gain and haze.
@@ -19,12 +21,15 @@ _BATCH = 16  # Patients whose anatomy is drawn together.
 _MARGIN = 12
 
 
-def radiographs(patients: Patients, rng: np.random.Generator) -> Iterator[Image.Image]:
-    """A grey image for each entry of `patients`, in order."""
+def radiographs(
+    patients: Patients, rng: np.random.Generator, difficulty: Difficulty = EASY
+) -> Iterator[Image.Image]:
+    """Yield a grey image for each entry of `patients`, in order."""
     visits = np.split(np.arange(len(patients.patient)), np.flatnonzero(np.diff(patients.patient)) + 1)
     lungs = [draw_lung(rng) for _ in range(min(_LUNGS, 2 * len(visits)))]
     grain = rng.standard_normal(64 * SIZE * SIZE, dtype=np.float32)
-    weights = np.insert(patients.visibility, 0, 1, axis=1)  # The normal vessels always show.
+    visibility = difficulty.contrast * expit(patients.strength / BORDERLINE_WIDTH)
+    weights = np.insert(visibility.astype(np.float32), 0, 1, axis=1)  # The normal vessels always show.
     for first in range(0, len(visits), _BATCH):
         batch = visits[first : first + _BATCH]
         chests = draw_chests(len(batch), rng)
@@ -57,7 +62,7 @@ def _pose(image: np.ndarray, build: np.ndarray, portable: bool, rng: np.random.G
 
 
 def _expose(image: np.ndarray, portable: bool, grain: np.ndarray, rng: np.random.Generator) -> Image.Image:
-    """Bedside films are hazier and noisier. The noise is a random stretch of `grain`."""
+    """Vary the exposure and add noise cut from `grain`. Bedside films are hazier and noisier."""
     gain = 1.1 + EXPOSURE * rng.uniform(-0.15, 0.15)
     haze = EXPOSURE * rng.uniform(-0.05, 0.05) + 0.02 * float(portable)
     start = rng.integers(len(grain) - image.size)
