@@ -10,6 +10,7 @@ import yaml
 from PIL import Image
 
 from lagrange_consistency.data import phantom
+from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.phantom import phantom_task, write_phantom
 from lagrange_consistency.data.phantom.difficulty import EASY, HARD
 from lagrange_consistency.data.phantom.patients import LABELLED_SHARE, Patients, label_table, sample_patients
@@ -42,6 +43,7 @@ def test_task_file_names_the_edema_rules_and_every_image(tmp_path, hard):
     task = yaml.safe_load(path.read_text())
     assert "synthetic" in path.stem and path.read_text().startswith("# Synthetic")
     assert Rules.from_names(task["findings"], task["classes"]) == EDEMA
+    assert task.get("ordinal", False) == hard and read_cohort(path).rules.findings == EDEMA.findings
     rows = pd.read_csv(tmp_path / task["table"])
     assert list(rows) == ["image", "patient", "split", "view", "grade", *FINDINGS]
     for name in rows["image"]:

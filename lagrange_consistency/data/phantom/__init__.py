@@ -49,8 +49,11 @@ def write_phantom(
     storage.write_bytes(folder / _TABLE, table.to_csv(index=False, lineterminator="\n").encode())
 
     task = {"table": _TABLE, "image": "image", "label": "grade", "group": "patient", "split": "split"}
+    order = {"ordinal": True} if hard else {}  # The easy task file stays as stored studies know it.
     text = yaml.safe_dump(
-        {"name": Path(TASK_FILE).stem} | task | EDEMA.to_names(), sort_keys=False, default_flow_style=None
+        {"name": Path(TASK_FILE).stem} | task | order | EDEMA.to_names(),
+        sort_keys=False,
+        default_flow_style=None,
     )
     storage.write_bytes(folder / TASK_FILE, (_COMMENT + text).encode())
     return folder / TASK_FILE
