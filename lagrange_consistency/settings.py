@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
-from tyro.conf import OmitArgPrefixes, Suppress, arg
+from tyro.conf import DisallowNone, OmitArgPrefixes, Suppress, arg
 
 from lagrange_consistency import collector
 from lagrange_consistency.arguments import check_at_least, normalise_fields
@@ -96,6 +96,12 @@ class Recipe:
     """Start a timm backbone from its weights on the Hugging Face hub."""
     backbone_weights: Path | None = None
     """Take those weights from this safetensors file, or the folder that holds it."""
+    freeze: DisallowNone[bool | None] = None
+    """Train only the heads, on cached features. Default: on a CPU, for large images, with DINOv2-small."""
+    self_training: DisallowNone[bool | None] = None
+    """Also learn confident answers on a stronger view. Default: if a pretrained timm model is fine-tuned."""
+    normalisation: Literal["data", "backbone"] | None = None
+    """Whose mean and std normalise the pixels. Default: the backbone's if frozen, a ViT or a ConvNeXt."""
     architecture: Literal["joint", "bottleneck", "class-only"] = "joint"
     """Predict the class beside the findings, from the findings, or alone."""
     regularizer: Regularizer = DEFAULT_REGULARIZER
@@ -111,9 +117,11 @@ class Recipe:
     accumulate: int = 1
     """Cut each device's share of a batch into this many micro-batches, which then need less memory."""
     learning_rate: float | None = None
-    """The peak learning rate."""
+    """The peak learning rate. The default suits the backbone's family."""
+    head_learning_rate: float | None = None
+    """The heads' own. Default: the same, but at least 1e-3 on a pretrained ViT or ConvNeXt."""
     weight_decay: float | None = None
-    """AdamW's weight decay."""
+    """AdamW's weight decay. With --freeze, the heads' L2 penalty, which by default validation chooses."""
     warm_up: float | None = None
     """The share of the steps that all methods share, before any rule counts: 0.5, or 0.1 with masks."""
     finish: bool = True
@@ -134,6 +142,7 @@ class Recipe:
     def __post_init__(self) -> None:
         normalise_fields(self)
         check_at_least(self, steps=1, batch_size=2, accumulate=1, learning_rate=1e-12, weight_decay=0)
+        check_at_least(self, head_learning_rate=1e-12)
         if not (self.backbone is None or isinstance(self.backbone, str) or callable(self.backbone)):
             raise InputError(f"backbone takes a name, a module or a function, not {self.backbone!r}")
         if self.warm_up is not None and not 0 <= self.warm_up < 1:

@@ -17,6 +17,7 @@ Backbone = str | nn.Module | Callable[[], nn.Module]
 
 SMALL = "small"
 BUILT_IN = (SMALL, "lenet")
+WITHOUT_THE_HUB = "give --backbone-weights FOLDER, or --no-pretrained"
 PRETRAINED_LAYERS: dict[str, dict[str, Any]] = {"fbnetc_100": {"bn_eps": 1e-3}}
 """Options that timm sets only when it loads weights. We always set them, so that a name is one network."""
 
@@ -61,6 +62,14 @@ def timm_config(name: str) -> Any:
         raise InputError(f"backbone {name!r} has an unknown tag; {suggest(name, known)}") from error
 
 
+def needs_download(name: str) -> bool:
+    """Return whether a timm model's weights are on the hub and not yet on this machine."""
+    from huggingface_hub import try_to_load_from_cache
+
+    source = getattr(timm_config(name), "hf_hub_id", None)
+    return bool(source) and not isinstance(try_to_load_from_cache(str(source), "model.safetensors"), str)
+
+
 def _timm_backbone(name: str, size: int, channels: int, pretrained: bool, weights: Path | None) -> nn.Module:
     import timm
 
@@ -78,7 +87,7 @@ def _timm_backbone(name: str, size: int, channels: int, pretrained: bool, weight
             hint = f"check that {weights} holds this network's weights"
             hint += f", and that they suit images of {size} px" if "img_size" in options else ""
         elif pretrained:
-            hint = "give --backbone-weights FOLDER, or --no-pretrained"
+            hint = WITHOUT_THE_HUB
         else:
             hint = f"try another --image-size than {size}"
         cause = " ".join(" ".join(str(error).strip().splitlines()[:2]).split())[:300]

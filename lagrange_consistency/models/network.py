@@ -1,5 +1,6 @@
 """A network is a backbone that gives features, and heads that turn them into logits."""
 
+import copy
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from lagrange_consistency.errors import InputError
 from lagrange_consistency.logic.rules import Rules
 from lagrange_consistency.models.backbones import Backbone, SmallBackbone, build_backbone
 from lagrange_consistency.models.convolution import AsProducts
+from lagrange_consistency.models.pooling import PooledBackbone
 from lagrange_consistency.shortcuts.replacement import replace_region
 from lagrange_consistency.training.device import has_bf16, mixed_precision, send, take
 
@@ -29,15 +31,25 @@ class NetworkSpec:
     channels: int
     rules: Rules
     bottleneck: bool = False  # the class is predicted from the findings' logits alone
+    window: float | None = None  # that of a `PooledBackbone`, if a timm model's inner layers are used too
+    frozen: Callable[[], "Network"] | None = None  # gives the frozen backbone, which trainings do not store
 
     def build(self, pretrained: bool = False, weights: Path | None = None) -> "Network":
         """Build a network on the CPU. Its random weights come from torch's global generator."""
         backbone = build_backbone(self.backbone, self.size, self.channels, pretrained, weights)
+        if self.window is not None:
+            example = torch.linspace(-1, 1, self.size**2).view(self.size, -1).repeat(1, self.channels, 1, 1)
+            backbone = PooledBackbone(backbone, self.window, example)
         return Network(backbone, self.size, self.channels, self.rules, self.bottleneck)
 
     def restore(self, state: Mapping[str, Tensor]) -> "Network":
         """Build a network from its `state_dict`, and leave torch's global generator as it was."""
         with torch.random.fork_rng(devices=[]):
+            if self.frozen:
+                shared = self.frozen()
+                network = copy.deepcopy(shared, {id(shared.backbone): shared.backbone})
+                network.heads = Heads(shared.heads.linear.in_features, self.rules, self.bottleneck)
+                return network.eval()
             network = self.build()
         network.load_state_dict(state)
         return network.eval()

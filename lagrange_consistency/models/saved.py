@@ -24,6 +24,7 @@ from lagrange_consistency.models.model_file import damaged, read_file, write_fil
 from lagrange_consistency.models.network import Network, NetworkSpec
 from lagrange_consistency.models.own_backbone import OwnBackbone
 from lagrange_consistency.models.patients import PatientHashes
+from lagrange_consistency.models.pooling import PooledBackbone
 from lagrange_consistency.models.prediction_reader import Probabilities
 from lagrange_consistency.models.predictions import prediction_table
 from lagrange_consistency.training.device import choose_device
@@ -105,11 +106,13 @@ class Model:
 
     def save(self, path: str | Path) -> None:
         """Write the model. Of a user's backbone and method, the file holds the names and no code."""
-        own = {"backbone": isinstance(self.network.backbone, OwnBackbone), "method": self.method is not None}
+        backbone = self.network.backbone
+        own = {"backbone": isinstance(backbone, OwnBackbone), "method": self.method is not None}
         about = {
             "rules": self.rules.to_names(),
             "preprocessing": asdict(self.preprocessing),
             "bottleneck": self.network.heads.from_findings is not None,
+            "window": backbone.window if isinstance(backbone, PooledBackbone) else None,
             **{name: getattr(self, name) for name in (*_DESCRIBED, "code")},
             "calibration": self.calibration and self.calibration.to_json(),
             "method": None if self.method is None else self.method.name,
@@ -153,7 +156,9 @@ def load_model(
         raise InputError(f"{path} decides by a user's method, {about['method']!r}; {cure}")
 
     seen, patients, probe = (tensors.pop(key, None) for key in ("seen", "seen_patients", "probe"))
-    spec = NetworkSpec(backbone, preprocessing.size, preprocessing.channels, rules, bottleneck)
+    spec = NetworkSpec(
+        backbone, preprocessing.size, preprocessing.channels, rules, bottleneck, about.get("window")
+    )
     cure = "give the same one" if "backbone" in needs else "install the version of timm that trained it"
     mismatch = InputError(f"{path} was trained with another backbone than this {name!r}; {cure}")
     try:

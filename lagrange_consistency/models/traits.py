@@ -22,6 +22,7 @@ from lagrange_consistency.models.backbones import (
 from lagrange_consistency.models.own_backbone import module_of
 
 Family = Literal["transformer", "convnext", "convolutional"]
+IMAGENET = {3: ([123.675, 116.28, 103.53], [58.395, 57.12, 57.375]), 1: ([114.495], [57.63])}  # by channels
 
 
 class _Traits(NamedTuple):
@@ -58,6 +59,12 @@ def pretrained_normalisation(backbone: Backbone, channels: int) -> tuple[list[fl
         for values in (stated["mean"], stated["std"])
     )
     return mean, std
+
+
+def own_normalisation(backbone: Backbone, channels: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the `pretrained_normalisation` as tensors, or ImageNet's for a backbone that states none."""
+    mean, std = pretrained_normalisation(backbone, channels) or IMAGENET[channels]
+    return torch.tensor(mean), torch.tensor(std)
 
 
 def _traits(backbone: Backbone) -> _Traits:

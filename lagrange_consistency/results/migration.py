@@ -7,6 +7,7 @@ import pandas as pd
 from lagrange_consistency.results.format import FORMAT, TABLES, TUNED, MethodInfo
 
 CODE_OF_FORMAT_1 = "0.1.0"  # such folders recorded only their release
+RECIPE_OF_FORMAT_1: dict[str, Any] = {"freeze": False, "self_training": False, "normalisation": "data"}
 _METHODS = {
     "lagrangian": ("learns a weight for each rate while it trains, to hold the budget", True, True, False),
     "penalty": ("has a fixed weight for each rate", False, True, False),
@@ -33,6 +34,7 @@ def upgraded_manifest(old: dict[str, Any]) -> dict[str, Any]:
     plan = {"ranks": 1, "accumulate": 1, "precision": "auto"} | old["plan"]
     warm_up = settings["warm_up"] or (0.5 if plan["warm_up_steps"] == plan["steps"] // 2 else 0.1)
     plan |= {"warm_up": warm_up * (settings["warm_up"] != 0), "image_size": old["preprocessing"]["size"]}
+    plan |= RECIPE_OF_FORMAT_1 | {"head_learning_rate": plan["learning_rate"]}
     added = {"format": FORMAT, "first_format": 1, "code": CODE_OF_FORMAT_1, "absent_classes": {}}
     return old | added | {"settings": settings, "methods": methods, "plan": plan}
 

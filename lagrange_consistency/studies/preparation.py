@@ -1,5 +1,6 @@
 """A study's data is loaded and checked here, before any training, and its weaknesses are put in words."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -18,8 +19,11 @@ from lagrange_consistency.report.wording import listed
 from lagrange_consistency.settings import SHORTCUT, Limits, Recipe, Study
 from lagrange_consistency.studies.data import StudyData
 from lagrange_consistency.studies.display import Display
-from lagrange_consistency.training.defaults import backbone_of, image_sizes
+from lagrange_consistency.training.defaults import Plan, backbone_of, image_sizes
+from lagrange_consistency.training.frozen.features import VIEWS, FeatureCache
 from lagrange_consistency.training.validation import Validator
+
+LOG_SECONDS = 30  # between lines on the time left, where there is no terminal for a bar
 
 
 def needed_splits(study: Study, folds: int | None) -> tuple[str, ...]:
@@ -36,6 +40,27 @@ def decode_images(
         return load_dataset(
             cohort, *image_sizes(recipe, device), preprocessing, progress=progress, multiple_of=multiple
         )
+
+
+def embed_images(data: StudyData, plan: Plan, display: Display) -> None:
+    """Fill the feature cache with all that a frozen backbone's trainings and scores will read."""
+    cohorts = [dataset.cohort for dataset, _ in data.splits]
+    wanted = np.zeros((VIEWS, len(cohorts[0].names)), dtype=bool)
+    for cohort in cohorts:
+        wanted[:, cohort.rows("train")] = wanted[0, cohort.rows("val")] = True
+        wanted[0, cohort.rows("test")] |= data.study.score_test
+    views, rows = np.nonzero(wanted)
+    started = logged = time.monotonic()
+    with display.bar("Embedding images") as bar:
+
+        def progress(done: int, total: int) -> None:
+            nonlocal logged
+            bar(done, total)
+            if not display.console.is_terminal and (now := time.monotonic()) > logged + LOG_SECONDS:
+                logged, left = now, (now - started) * (total - done) / done
+                display.say(f"  embedded {done:,}/{total:,} views of images; about {left:.0f} s left")
+
+        FeatureCache(data.splits[0].dataset, plan).fill(rows, views, progress)
 
 
 def budgets_for(study: Study, cohort: Cohort) -> list[Limits]:

@@ -14,8 +14,10 @@ from lagrange_consistency import collector, storage
 from lagrange_consistency.data.dataset import Dataset, Preprocessing
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.methods.method import Method
+from lagrange_consistency.models.backbones import needs_download
 from lagrange_consistency.results.folder import locked
 from lagrange_consistency.results.format import MANIFEST
+from lagrange_consistency.results.migration import RECIPE_OF_FORMAT_1
 from lagrange_consistency.results.reader import Results, read_manifest
 from lagrange_consistency.settings import Recipe, Study, Tuning
 from lagrange_consistency.studies import manifest as manifests
@@ -31,7 +33,7 @@ from lagrange_consistency.studies.study_folder import StudyFolder
 from lagrange_consistency.studies.tracking import Tracker
 from lagrange_consistency.studies.trainings import TrainingCache
 from lagrange_consistency.training import broadcast, ranks
-from lagrange_consistency.training.defaults import Plan, make_plan
+from lagrange_consistency.training.defaults import Plan, frozen_by_default, make_plan
 from lagrange_consistency.training.device import choose_device
 
 
@@ -68,7 +70,12 @@ class Run:
             required = () if folds else preparation.needed_splits(study, folds)
             self.cohort = read_task(study.data, recipe.architecture, required)
         self.budgets = preparation.budgets_for(study, self.cohort)
+        chooses = isinstance(study, Tuning) and study.backbones
+        if not chooses and frozen_by_default(recipe, self.cohort, self.device):
+            recipe = replace(recipe, freeze=True)
+        self._frozen_digests: dict[str, str] = {}
         self.data, self.plan = self.load(recipe, self.old)
+        self.in_use = [(self.data, self.plan)]  # a tuning study puts those of its backbones here
 
         problem = self.data.splits[0].validator.problem(self.budgets[0], recipe.regularizer)
         asked = study.all_methods()
@@ -86,7 +93,6 @@ class Run:
         if self.old:
             manifests.check_same_study(self.old, self.manifest, self.root)
         self.optuna = OptunaStore(self.root, study.storage, self.name)
-        self.tracker: Tracker | None = None
         self._scratch: Path | None = None
         self._started: set[str] = set()
         self._heard: set[str] = set()
@@ -101,15 +107,32 @@ class Run:
             data = StudyData.of(self.study, self.folds, dataset)
         preparation.check_data(data, self.budgets)
         plan = self.plan_for(recipe, data.splits[-1].dataset)
-        plan.network(dataset).build(plan.pretrained, plan.backbone_weights)  # downloads or refuses it now
+        if not plan.freeze:
+            with self._loading(plan):  # downloads or refuses it now
+                plan.network(dataset).build(plan.pretrained, plan.backbone_weights)
         return data, plan
 
     def plan_for(self, recipe: Recipe, dataset: Dataset) -> Plan:
         if self.old:
             augmentation = manifests.stored_augmentation(self.old, dataset.cohort.augmentation)
             dataset = replace(dataset, cohort=replace(dataset.cohort, augmentation=augmentation))
+        if self.is_of_format_1:
+            recipe = replace(recipe, **RECIPE_OF_FORMAT_1, head_learning_rate=recipe.learning_rate)
         weights = recipe.backbone_weights and recipe.backbone_weights.absolute()
-        return make_plan(replace(recipe, backbone_weights=weights), dataset, self.device)
+        plan = make_plan(replace(recipe, backbone_weights=weights), dataset, self.device)
+        if not plan.freeze:
+            return plan
+        about = plan.describe()
+        source = f"{about['backbone']} {about['backbone_digest']}"
+        if source not in self._frozen_digests:
+            with self._loading(plan):
+                self._frozen_digests[source] = plan.frozen_backbone(dataset).identify(source)
+        return replace(plan, frozen_digest=self._frozen_digests[source])
+
+    @property
+    def is_of_format_1(self) -> bool:
+        """Whether the study began in format 1, whose way of training it then keeps."""
+        return (self.old or {}).get("first_format") == 1
 
     def cache(self, data: StudyData, split: int, plan: Plan) -> TrainingCache:
         return TrainingCache(self.root / "trainings", data, split, plan, self)
@@ -144,9 +167,7 @@ class Run:
             for line in [self._headline(path), *manifest["notes"]]:
                 self.display.say(line)
             if self.study.mlflow:
-                self.tracker = stack.enter_context(
-                    Tracker(Results(path), self.study.log_images, self.display.say)
-                )
+                stack.enter_context(Tracker(Results(path), self.study.log_images, self.display.say))
             self._train(*count(), tasks)
             self.display.stop()
             return self.folder.conclude(self.data, self.display.console)
@@ -171,11 +192,19 @@ class Run:
                 self.display.say(note)
         if description and name not in self._heard:
             self.display.on_training(description, is_new=name in self._started)
-            if self.tracker:
-                self.tracker.notify()
         self._heard |= {name, *notes}
 
+    @contextmanager
+    def _loading(self, plan: Plan) -> Iterator[None]:
+        if plan.pretrained and not plan.backbone_weights and needs_download(str(plan.backbone)):
+            self.display.say(f"Downloading the weights of {plan.backbone} from the Hugging Face hub, once.")
+        with self.display.bar("Loading the backbone"):
+            yield
+
     def _train(self, trainings: int, at_once: int, tasks: Callable[[], Iterable[Task[None]]]) -> None:
+        for data, plan in self.in_use:
+            if plan.freeze and trainings and not self.cluster:  # a cluster's workers have caches of their own
+                preparation.embed_images(data, plan, self.display)
         self.display.expect(trainings)
         with ExitStack() as stack:
             workers: Any = self.cluster
@@ -191,8 +220,9 @@ class Run:
         flips = " and ".join(way for way in ("horizontal", "vertical") if getattr(amounts, f"{way}_flip"))
         sizes = ", ".join(f"{count:,} {split}" for split, count in about["images"].items())
         devices = plan.device + (f" in {plan.ranks} ranks" if plan.ranks > 1 else "")
+        how = ", frozen" if plan.freeze else ", with self-training" if plan.self_training else ""
         return (
-            f"{about['task']} ({sizes}): backbone {about['plan']['backbone']} at {plan.image_size} px, "
+            f"{about['task']} ({sizes}): backbone {about['plan']['backbone']} at {plan.image_size} px{how}, "
             f"{plan.steps:,} steps of {plan.batch_size} on {devices}, with {flips or 'no'} flips and "
             f"turns of up to {amounts.rotation:g} degrees. Results go to {folder}"
         )

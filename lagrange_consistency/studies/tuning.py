@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from rich.console import Console
 
 from lagrange_consistency.errors import InputError, TrainingError
@@ -14,13 +13,12 @@ from lagrange_consistency.models.backbones import backbone_name
 from lagrange_consistency.results.reader import Results
 from lagrange_consistency.settings import Tuning
 from lagrange_consistency.studies.jobs.scheduling import Task
+from lagrange_consistency.studies.recipe_space import RecipeSpace, as_options
 from lagrange_consistency.studies.results_writer import trial_lines, write_row
 from lagrange_consistency.studies.running import Run, started
 from lagrange_consistency.studies.search import tell
 from lagrange_consistency.studies.trainings import TrainingCache, Trial
 from lagrange_consistency.training.defaults import check_batch_size
-
-RANGES = {"learning_rate": (1e-5, 1e-2), "weight_decay": (1e-4, 0.3)}
 
 
 def tune(settings: Tuning, console: Console | None = None) -> Results:
@@ -49,6 +47,18 @@ class _Tuner:
         }
         if len(self.by_backbone) < len(loaded):
             raise InputError("two of the backbones have the same name; give each a function of its own")
+        plans = {name: plan for name, (_, plan) in self.by_backbone.items()}
+        self.space = RecipeSpace(settings, plans, run.is_of_format_1)
+        run.in_use = [
+            (
+                data,
+                run.plan_for(
+                    replace(settings.recipe, backbone=plan.backbone, freeze=True), data.splits[0].dataset
+                ),
+            )
+            for name, (data, plan) in self.by_backbone.items()
+            if plan.freeze or name in self.space.may_freeze
+        ]
         self.problem = run.data.splits[0].validator.problem(self.limits, run.plan.regularizer)
 
     def count(self) -> tuple[int, int]:
@@ -84,9 +94,7 @@ class _Tuner:
             )
             self.run.display.on_row(row.result, row.tables["budgets"])
         if best:
-            options = " ".join(
-                f"--{name.replace('_', '-')} {each}" for name, each in self._recipe(best.params).items()
-            )
+            options = as_options(self.space.recipe(best.params))
             self.run.display.say(f"The most accurate trial of {method.name} within its targets has {options}")
 
     def _search(self, method: Method) -> Task[tuple[optuna.Study, dict[int, list[Trial]]]]:
@@ -94,8 +102,11 @@ class _Tuner:
         settings, own_space = self.settings, method.search_space(self.problem)
         sampler = optuna.samplers.TPESampler(seed=self.seeds[0], n_startup_trials=5)
         study = optuna.create_study(direction="maximize", sampler=sampler)
-        study.enqueue_trial(self._first_trial())
-        space = self._space() | {f"{method.name}:{name}": each for name, each in own_space.items()}
+        for first in self.space.first_trials():
+            study.enqueue_trial(first)
+        space = self.space.distributions() | {
+            f"{method.name}:{name}": each for name, each in own_space.items()
+        }
         asked: list[tuple[optuna.Trial, TrainingCache, list[Training]]] = []
         trials: dict[int, list[Trial]] = {}  # by number, with one for each seed
         for number in range(settings.trials):
@@ -132,32 +143,7 @@ class _Tuner:
             chosen.append(max(own, key=lambda trial: method.rank(trial.score)))
         return chosen
 
-    def _space(self) -> dict[str, BaseDistribution]:
-        """Return the recipe's search space. What the user has set stays fixed."""
-        settings = self.settings
-        choices: dict[str, Any] = {
-            "backbone": list(self.by_backbone),
-            "batch_size": settings.batch_sizes,
-            "regularizer": settings.regularizers,
-        }
-        space: dict[str, BaseDistribution] = {
-            name: CategoricalDistribution(own) for name, own in choices.items() if own
-        }
-        unset = [name for name in RANGES if getattr(settings.recipe, name) is None]
-        return space | {name: FloatDistribution(*RANGES[name], log=True) for name in unset}
-
-    def _first_trial(self) -> dict[str, Any]:
-        """Return the default learning rate and weight decay, as the mark to beat."""
-        name, (_, plan) = next(iter(self.by_backbone.items()))
-        return {"backbone": name} | {each: max(getattr(plan, each), low) for each, (low, _) in RANGES.items()}
-
-    def _recipe(self, params: dict[str, Any]) -> dict[str, Any]:
-        """Round a trial's values, whose last digits would differ between processors."""
-        return {
-            name: float(f"{params[name]:.3g}") if name in RANGES else params[name] for name in self._space()
-        }
-
     def _cache(self, params: dict[str, Any]) -> TrainingCache:
         data, plan = self.by_backbone[params["backbone"]]
-        recipe = replace(replace(self.settings.recipe, **self._recipe(params)), backbone=plan.backbone)
+        recipe = replace(replace(self.settings.recipe, **self.space.recipe(params)), backbone=plan.backbone)
         return self.run.cache(data, 0, self.run.plan_for(recipe, data.splits[0].dataset))

@@ -21,10 +21,14 @@ def draw_changes(count: int, amounts: Augmentation, rng: np.random.Generator) ->
     return np.stack(drawn, axis=1, dtype=np.float32)
 
 
-def augment(images: Tensor, changes: Tensor, masks: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+def augment(
+    images: Tensor, changes: Tensor, masks: Tensor | None = None, mode: str = "nearest"
+) -> tuple[Tensor, Tensor | None]:
     """Turn uint8 [B, S, S, channels] into changed float [B, channels, S, S]. Masks move with their images."""
-    maps, light = changes.split([6, 2], dim=1)
-    pixels = warp(images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format), maps)
+    maps, light = changes[:, :6], changes[:, 6:8]
+    pixels = warp(
+        images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format), maps, mode
+    )
     gain, lift = light.T[:, :, None, None, None]
     mean = pixels.mean(dim=(1, 2, 3), keepdim=True)
     if masks is not None:

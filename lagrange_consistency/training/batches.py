@@ -23,7 +23,7 @@ class Batch(NamedTuple):
     subgroups: Tensor
     marked: Tensor
     columns: Tensor
-    changes: Tensor  # [B, 8]: how to augment the images
+    changes: Tensor  # [B, 8]: how to augment the images; with self-training, the stronger view's follow
     masks: Tensor | None = None  # boolean [B, S, S, 1]
 
     @property
@@ -68,7 +68,7 @@ class Sampler:
         self.cumulative = np.cumsum(labelled)
         self.labelled_count = round(LABELLED_SHARE * batch_size)
         share = self.labelled_count / batch_size
-        chance = share * labelled + (1 - share) / len(self.rows)
+        self.chance = chance = share * labelled + (1 - share) / len(self.rows)
 
         self.value_weights = np.zeros((1 + findings, max(2, self.labels.max() + 1)), dtype=np.float32)
         for label, having in enumerate(self.having):
@@ -79,10 +79,7 @@ class Sampler:
             self.value_weights[label, values] = importance / (mass[values] * len(values))
 
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Return the cohort's rows [B] and their labels' weights [B, 1 + K].
-
-        A categorical finding's weight is on the column of its true category alone.
-        """
+        """Return the cohort's rows [B] and their labels' weights [B, 1 + K]."""
         columns = np.arange(self.labels.shape[1])
         used = np.ones(len(columns), dtype=bool)
         if self.one_label:
@@ -91,7 +88,14 @@ class Sampler:
         else:
             labelled = np.searchsorted(self.cumulative, rng.random(self.labelled_count) * self.cumulative[-1])
             picks = np.r_[labelled, rng.integers(len(self.rows), size=self.batch_size - self.labelled_count)]
-        labels = self.labels[picks].astype(np.int64)
+        return self.rows[picks], self.weights_of(picks, used)
+
+    def weights_of(self, picks: np.ndarray, used: np.ndarray | bool = True) -> np.ndarray:
+        """Return the weights [B, 1 + K] of the `used` labels, for some positions in `rows`.
+
+        A categorical finding's weight is on the column of its true category alone.
+        """
+        labels, columns = self.labels[picks].astype(np.int64), np.arange(self.labels.shape[1])
         weights = self.value_weights[columns, labels] * ((labels >= 0) & used)
         is_true = (self.category < 0) | (labels[:, self.label_of] == self.category)
-        return self.rows[picks], np.ascontiguousarray(weights[:, self.label_of] * is_true)
+        return np.ascontiguousarray(weights[:, self.label_of] * is_true)

@@ -6,17 +6,25 @@ from typing import Any
 import numpy as np
 
 from lagrange_consistency.data.dataset import Dataset
-from lagrange_consistency.data.schema import Augmentation
+from lagrange_consistency.data.loading import typical_side
+from lagrange_consistency.data.schema import Augmentation, Cohort
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.models.backbones import BUILT_IN, SMALL, Backbone, backbone_name
 from lagrange_consistency.models.network import NetworkSpec
+from lagrange_consistency.models.traits import family
 from lagrange_consistency.models.weights import weights_digest
 from lagrange_consistency.provenance import object_digest
 from lagrange_consistency.settings import LARGE_SIZE, SMALL_SIZE, Recipe
 from lagrange_consistency.training import ranks
 from lagrange_consistency.training.device import choose_device
+from lagrange_consistency.training.frozen.backbone import FrozenBackbone
 
 DEFAULT_ROTATION = 15.0  # degrees; a larger turn or a flip can change a label, so only the task may ask
+FROZEN_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+LARGE_IMAGES = 2 * SMALL_SIZE  # above this side, `small` would see too little of an image
+LEARNING_RATE = 1e-3  # of new heads, of a network without pretrained weights, and of a CNN with batch norm
+FINE_TUNING_RATES = {"transformer": 2e-5, "convnext": 1e-4}  # a larger one destroys the pretrained features
+FROZEN_DEFAULTS = {"steps": 240, "batch_size": 256, "learning_rate": 5e-3, "weight_decay": 0.0}
 SPEED_ONLY = ("cuda_graph", "images_on_device", "reuse_graphs")  # settings that change no result
 
 
@@ -25,6 +33,9 @@ class Plan(Recipe):
     """A plan is a recipe in which nothing is None. It adds the task's augmentation and the world size."""
 
     backbone: Backbone = SMALL
+    freeze: bool = False
+    self_training: bool = False
+    head_learning_rate: float = 1.0
     steps: int = 1
     batch_size: int = 2
     learning_rate: float = 1.0
@@ -33,6 +44,7 @@ class Plan(Recipe):
     device: str = "cpu"
     augmentation: Augmentation
     ranks: int  # processes, each with a device, that share every batch
+    frozen_digest: str = ""  # of a frozen backbone, which names its features
 
     def __post_init__(self) -> None:
         """Check nothing, since the recipe was checked."""
@@ -68,15 +80,28 @@ class Plan(Recipe):
 
     def network(self, dataset: Dataset) -> NetworkSpec:
         shape, bottleneck = dataset.preprocessing, self.architecture == "bottleneck"
-        return NetworkSpec(self.backbone, shape.size, shape.channels, dataset.cohort.rules, bottleneck)
+        spec = NetworkSpec(self.backbone, shape.size, shape.channels, dataset.cohort.rules, bottleneck)
+        if not self.freeze:
+            return spec
+        if isinstance(self.backbone, str):  # inner layers are pooled over a crop's region, without its margin
+            spec = replace(spec, window=1 / (1 + 2 * shape.margin))
+        return replace(spec, frozen=FrozenBackbone(spec, self.backbone_weights, self.frozen_digest))
+
+    def frozen_backbone(self, dataset: Dataset) -> FrozenBackbone:
+        frozen = self.network(dataset).frozen
+        assert isinstance(frozen, FrozenBackbone)
+        return frozen
 
     def describe(self) -> dict[str, Any]:
         """Return its settings as plain values. A digest stands for weights in a file or a user's backbone."""
         own = "" if isinstance(self.backbone, str) else object_digest(self.backbone)
-        return {field.name: getattr(self, field.name) for field in fields(self)} | {
+        own = self.frozen_digest or (weights_digest(self.backbone_weights) if self.backbone_weights else own)
+        return {
+            each.name: getattr(self, each.name) for each in fields(self) if each.name != "frozen_digest"
+        } | {
             "backbone": backbone_name(self.backbone),
             "backbone_weights": self.backbone_weights and str(self.backbone_weights),
-            "backbone_digest": weights_digest(self.backbone_weights) if self.backbone_weights else own,
+            "backbone_digest": own,
             "warm_up_steps": self.warm_up_steps,
             "augmentation": asdict(self.augmentation),
         }
@@ -88,10 +113,44 @@ class Plan(Recipe):
         return {name: value for name, value in described.items() if name not in ignored}
 
 
+def frozen_by_default(recipe: Recipe, cohort: Cohort, device: str) -> bool:
+    """Return whether a recipe leaves the network open, and a CPU could train only on thumbnails."""
+    is_open = recipe.freeze is None and recipe.backbone is None and recipe.backbone_weights is None
+    if not is_open or device != "cpu" or why_not_frozen(recipe, FROZEN_BACKBONE):
+        return False
+    return (recipe.image_size or LARGE_SIZE) > LARGE_IMAGES and typical_side(cohort) > LARGE_IMAGES
+
+
+def why_not_frozen(recipe: Recipe, backbone: Backbone) -> str | None:
+    """Return what in a recipe rules out a frozen backbone, and how to mend that, or None if nothing does."""
+    if backbone in BUILT_IN or (isinstance(backbone, str) and not _is_pretrained(recipe, backbone)):
+        return "needs pretrained weights; name a timm model with --backbone, and leave out --no-pretrained"
+    if recipe.preset == "thesis":
+        return "is no part of the thesis preset; leave one of them out"
+    if recipe.self_training:
+        return "leaves no features to learn by --self-training; leave one of them out"
+    if recipe.shortcut_penalty != "replacement":
+        return "caches features, which explain a shortcut only by --shortcut-penalty replacement"
+    if recipe.normalisation == "data":
+        return "shares features among all splits, so it takes only --normalisation backbone"
+    if ranks.count() > 1:
+        return "trains in seconds in one process; run it without torchrun"
+    return None
+
+
+def fine_tuning_family(recipe: Recipe, backbone: Backbone) -> str | None:
+    """Return the family of a backbone whose pretrained weights need a small learning rate, or else None."""
+    if recipe.preset == "thesis" or (isinstance(backbone, str) and not _is_pretrained(recipe, backbone)):
+        return None
+    return kind if (kind := family(backbone)) in FINE_TUNING_RATES else None
+
+
 def backbone_of(recipe: Recipe, device: str) -> Backbone:
     """Return the recipe's backbone, or the default for the device."""
     if recipe.backbone is not None:
         return recipe.backbone
+    if recipe.freeze:
+        return FROZEN_BACKBONE
     large = recipe.preset == "thesis" or recipe.backbone_weights or device != "cpu"
     return "resnet18" if large else SMALL
 
@@ -106,23 +165,31 @@ def make_plan(recipe: Recipe, dataset: Dataset, device: str | None = None) -> Pl
     """Fill in a recipe. `device` is that of a cluster's workers, if they are the ones that train."""
     device = device or str(choose_device(recipe.device))
     thesis, backbone, on_gpu = recipe.preset == "thesis", backbone_of(recipe, device), device != "cpu"
-    from_timm = isinstance(backbone, str) and backbone not in BUILT_IN
+    if recipe.freeze and (reason := why_not_frozen(recipe, backbone)):
+        raise InputError(f"--freeze {reason}")
     for_each_rank = 32 if dataset.preprocessing.size > 96 else 64
     batch_size = recipe.batch_size or (32 if thesis else for_each_rank * ranks.count())
     check_batch_size(recipe, batch_size)
+    pretrained, delicate = _is_pretrained(recipe, backbone), fine_tuning_family(recipe, backbone)
+    usual_rate = 2e-4 if thesis else 2e-3 if backbone in BUILT_IN else LEARNING_RATE
     defaults = {
         "steps": _steps(len(dataset.cohort.rows("train")), batch_size, on_gpu),
+        "batch_size": batch_size,
         "warm_up": 0.5 if dataset.masks is None else 0.1,  # a long one would be spent learning the shortcut
-        "learning_rate": 2e-4 if thesis else 2e-3 if backbone in BUILT_IN else 1e-3,
+        "learning_rate": FINE_TUNING_RATES[delicate] if delicate else usual_rate,
         "weight_decay": 0.0 if thesis else 0.05,
-    }
+        "freeze": False,
+        "self_training": pretrained and not thesis and not recipe.freeze,
+        "normalisation": "backbone" if delicate or recipe.freeze else "data",
+    } | (FROZEN_DEFAULTS if recipe.freeze else {})
     settled: dict[str, Any] = {field.name: getattr(recipe, field.name) for field in fields(Recipe)}
     settled |= {name: value for name, value in defaults.items() if settled[name] is None}
+    least = LEARNING_RATE if delicate and not recipe.freeze else 0
     settled |= {
         "backbone": backbone,
-        "pretrained": from_timm and (recipe.pretrained or recipe.backbone_weights is not None),
+        "pretrained": pretrained,
+        "head_learning_rate": recipe.head_learning_rate or max(settled["learning_rate"], least),
         "image_size": dataset.preprocessing.size,
-        "batch_size": batch_size,
         # Of the explanation penalties, only replacement can be worked out from cached features.
         "finish": recipe.finish and (dataset.masks is None or recipe.shortcut_penalty == "replacement"),
         "device": device,
@@ -134,6 +201,8 @@ def make_plan(recipe: Recipe, dataset: Dataset, device: str | None = None) -> Pl
     settled["reuse_graphs"] &= (
         settled["cuda_graph"] and isinstance(backbone, str) and recipe.precision != "fp16"
     )
+    if recipe.freeze:  # its warm-up is a fit without steps, and the rest is too short to branch
+        settled |= {"warm_up": 0.0, "finish": False, "reuse_graphs": False}
     augmentation = settled_augmentation(dataset.cohort.augmentation, thesis)
     return Plan(**settled, augmentation=augmentation, ranks=ranks.count())
 
@@ -157,6 +226,12 @@ def check_batch_size(recipe: Recipe, batch_size: int) -> None:
             f"a batch of {batch_size} cannot be cut into {count} equal micro-batches of 2 images or more "
             f"(ranks times --accumulate); try --batch-size {count * max(2, round(batch_size / count))}"
         )
+
+
+def _is_pretrained(recipe: Recipe, backbone: Backbone) -> bool:
+    """Return whether the backbone is a timm model that starts from published weights or the user's."""
+    from_timm = isinstance(backbone, str) and backbone not in BUILT_IN
+    return from_timm and (recipe.pretrained or recipe.backbone_weights is not None)
 
 
 def _steps(images: int, batch_size: int, on_gpu: bool) -> int:

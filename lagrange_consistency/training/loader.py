@@ -13,6 +13,7 @@ from lagrange_consistency.training.batches import Batch, Sampler
 from lagrange_consistency.training.defaults import Plan
 from lagrange_consistency.training.device import seed_device, send, take
 from lagrange_consistency.training.facts import FactTable
+from lagrange_consistency.training.self_training import draw_strong_changes
 
 ROOM = 0.5  # of a device's free memory, which leaves the rest to the training
 _COPIED_AT_ONCE = 2**26  # bytes
@@ -48,7 +49,9 @@ class BatchLoader:
         for step in steps:
             rng = np.random.default_rng((self.seed, step))
             seeds.append(int(rng.integers(2**63)) + rank)
-            batch = *self.sampler.draw(rng), draw_changes(plan.batch_size, plan.augmentation, rng)
+            batch = [*self.sampler.draw(rng), draw_changes(plan.batch_size, plan.augmentation, rng)]
+            if plan.self_training:
+                batch[2] = np.hstack([batch[2], draw_strong_changes(plan.batch_size, plan.augmentation, rng)])
             # Every n-th image, so that each micro-batch has its share of the labelled ones.
             drawn += [[part[first::count] for part in batch] for first in range(rank, count, plan.ranks)]
         rows, weights, changes = map(np.concatenate, zip(*drawn, strict=True))

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
+import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
@@ -15,7 +17,8 @@ from lagrange_consistency.shortcuts.penalties import PENALTIES
 from lagrange_consistency.shortcuts.replacement import logit_change
 from lagrange_consistency.training.augment import augment
 from lagrange_consistency.training.batches import Batch
-from lagrange_consistency.training.facts import FactTable
+from lagrange_consistency.training.facts import Facts, FactTable
+from lagrange_consistency.training.self_training import pseudo_label_loss, strong_view
 
 Logits = tuple[Tensor, Tensor]
 
@@ -28,35 +31,57 @@ class Objective:
         facts: The table that the batches' facts come from.
         term: The method's loss term, if one counts in this phase.
         penalty: The name of the explanation penalty, if the term needs one.
+        teacher: What gives the answers in self-training: the network alone, or with the rules.
     """
 
     facts: FactTable
     term: LossTerm | None = None
     penalty: str | None = None
+    teacher: Literal["network", "rules"] | None = None
 
     def of_images(self, network: Network, batch: Batch) -> tuple[Tensor, Tensor]:
         pixels, masks = augment(batch.inputs, batch.changes, batch.masks)
-        images = network.normalise(pixels)
-        if masks is None or self.penalty is None:
-            return self._total(network.of_normalised(images, quick=True), None, batch)
-        model = partial(network.of_normalised, quick=self.penalty == "replacement")
-        logits, explanation = PENALTIES[self.penalty](model, images, masks)
-        return self._total(logits, explanation, batch)
+        images, explanation, second = network.normalise(pixels), None, None
+        strong = network.normalise(strong_view(batch.inputs, batch.changes[:, 8:])) if self.teacher else None
+        if masks is not None and self.penalty is not None:
+            model = partial(network.of_normalised, quick=self.penalty == "replacement")
+            logits, explanation = PENALTIES[self.penalty](model, images, masks)
+            second = None if strong is None else network.of_normalised(strong, quick=True)
+        elif strong is None:
+            logits = network.of_normalised(images, quick=True)
+        else:
+            both = network.of_normalised(torch.cat([images, strong]), quick=True)
+            logits, second = zip(*(part.chunk(2) for part in both), strict=True)
+        total, classification = self._total(logits, explanation, batch)
+        if second is not None:
+            rules = self.facts.cohort.rules
+            total = total + classification_loss(second, batch.labels, batch.weights, rules)
+            total = total + pseudo_label_loss(logits, second, batch.labels, rules, self.teacher == "rules")
+        return total, classification
 
     def of_features(self, heads: Heads, batch: Batch) -> tuple[Tensor, Tensor]:
-        classes, findings = heads(batch.inputs)
-        if batch.inputs.ndim == 2:
-            return self._total((classes, findings), None, batch)
-        return self._total((classes[:, 0], findings[:, 0]), logit_change(*classes.unbind(dim=1)), batch)
+        return self._total(*own_view(heads(batch.inputs)), batch)
+
+    def with_term(self, loss: Tensor, logits: Logits, explanation: Tensor | None, facts: Facts) -> Tensor:
+        """Add the method's loss term to a batch's loss."""
+        if self.term is None:
+            return loss
+        added = self.term.loss(*logits, **self.facts.context(facts), explanation=explanation)
+        if added.ndim:
+            raise InputError(f"{type(self.term).__name__} must return a scalar, not {list(added.shape)}")
+        return loss + added
 
     def _total(self, logits: Logits, explanation: Tensor | None, batch: Batch) -> tuple[Tensor, Tensor]:
         loss = classification_loss(logits, batch.labels, batch.weights, self.facts.cohort.rules)
-        if self.term is None:
-            return loss, loss
-        added = self.term.loss(*logits, **self.facts.context(batch.facts), explanation=explanation)
-        if added.ndim:
-            raise InputError(f"{type(self.term).__name__} must return a scalar, not {list(added.shape)}")
-        return loss + added, loss
+        return self.with_term(loss, logits, explanation, batch.facts), loss
+
+
+def own_view(logits: Logits) -> tuple[Logits, Tensor | None]:
+    """Split the logits of `Network.features` into the image's own, and the change by replacing any mask."""
+    classes, findings = logits
+    if classes.ndim == 2:
+        return logits, None
+    return (classes[:, 0], findings[:, 0]), logit_change(*classes.unbind(dim=1))
 
 
 def classification_loss(logits: Logits, labels: Tensor, weights: Tensor, rules: Rules) -> Tensor:

@@ -31,13 +31,16 @@ class Step:
         if ranks.count() > 1:
             ranks.connect()
             self.objective = DistributedDataParallel(self.objective)
-        self.rate, self.smoothing = torch.zeros_like(loss), torch.zeros_like(loss)
+        self.rates, self.smoothing = (
+            [torch.zeros_like(loss) for _ in optimizer.param_groups],
+            torch.zeros_like(loss),
+        )
         self.captured = captured
 
     def __call__(self, micro_batches: Sequence[Batch], learning_rate: float, smoothing: float) -> None:
-        self.optimizer.param_groups[0]["lr"] = (
-            self.rate.fill_(learning_rate) if self.captured else learning_rate
-        )
+        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
+            own = learning_rate * group.get("factor", 1)
+            group["lr"] = rate.fill_(own) if self.captured else own
         self.smoothing.fill_(smoothing / len(micro_batches))
         if self.captured:
             self.captured.take(self._descend, micro_batches)
@@ -45,7 +48,8 @@ class Step:
             self._descend(micro_batches)
 
     def _descend(self, micro_batches: Sequence[Batch]) -> None:
-        self.optimizer.param_groups[0]["capturable"] = bool(self.captured and self.captured.capturing)
+        for group in self.optimizer.param_groups:
+            group["capturable"] = bool(self.captured and self.captured.capturing)
         self.optimizer.zero_grad()
         for micro_batch in micro_batches:
             # Gradients are averaged over the ranks once, with the last micro-batch's.

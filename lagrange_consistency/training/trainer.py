@@ -68,7 +68,7 @@ class Trainer:
         own = self.workspace = workspace or Workspace(dataset, validator, plan, seed)
         self.network, self.optimizer, self.loss = own.network, own.optimizer, own.loss
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=plan.precision == "fp16")
-        self.objective = _objective(validator, plan, training)
+        self.objective = objective_of(validator, plan, training)
         self.term = self.objective.term and self.objective.term.to(self.device)
         self.loader = BatchLoader(dataset, validator.facts, plan, seed)
         self.monitor = Monitor(validator, training, self.term)
@@ -159,8 +159,9 @@ class Trainer:
             self._read(self.monitor.first_sample(self.step), steer=True)
 
     def _begin_phase(self) -> Step:
-        warming_up = self.step < self.plan.warm_up_steps
-        return self._step_of(self.network, Objective(self.validator.facts) if warming_up else self.objective)
+        if self.step < self.plan.warm_up_steps:
+            return self._step_of(self.network, objective_of(self.validator, self.plan, None))
+        return self._step_of(self.network, self.objective)
 
     def _step_of(self, model: Network | Heads, objective: Objective) -> Step:
         term, training, whole = objective.term, self.training, isinstance(model, Network)
@@ -174,7 +175,7 @@ class Trainer:
         if not self._keeps_steps:
             return build()
         if term is None or training is None:
-            return self.workspace.step(whole, None, build)
+            return self.workspace.step((whole, objective.teacher), None, build)
         if not training.method.is_built_in or type(term) not in (Budget, FixedWeights):  # it has other state
             return build()
         used = tuple(name for name, value in training.parameters.items() if value)
@@ -230,9 +231,11 @@ class Trainer:
         return plan.learning_rate * (shape if plan.cosine else 1)
 
 
-def _objective(validator: Validator, plan: Plan, training: Training | None) -> Objective:
+def objective_of(validator: Validator, plan: Plan, training: Training | None) -> Objective:
+    """Build what a training minimises after the warm-up, or without one, what the warm-up does."""
+    plain = Objective(validator.facts, teacher="network" if plan.self_training else None)
     if training is None:
-        return Objective(validator.facts)
+        return plain
     method, problem = training.method, validator.problem(training.limits, plan.regularizer)
     term = method.loss_term(problem, training.parameters)
     if not isinstance(term, LossTerm | None):
@@ -244,7 +247,9 @@ def _objective(validator: Validator, plan: Plan, training: Training | None) -> O
             f"no optimiser would train the loss term of {method.name!r}; give it buffers instead"
         )
     explains = term and method.needs_explanation(problem, training.parameters)
-    return Objective(validator.facts, term, plan.shortcut_penalty if explains else None)
+    knows_rules = plain.teacher and term and method.trains_on_rules and problem.limits_rules
+    penalty = plan.shortcut_penalty if explains else None
+    return Objective(validator.facts, term, penalty, "rules" if knows_rules else plain.teacher)
 
 
 def _spread(start: int, end: int, count: int) -> set[int]:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from lagrange_consistency.data.dataset import Dataset
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.models.network import Network
+from lagrange_consistency.models.traits import own_normalisation
 from lagrange_consistency.training.defaults import Plan
 from lagrange_consistency.training.step import Step
 from lagrange_consistency.training.validation import Validator
@@ -27,9 +28,10 @@ class Workspace:
         device = torch.device(plan.device)
         self.network = _initial_network(dataset, plan, seed).to(device)
         self.loss = torch.zeros((), device=device)  # a running mean
+        groups = _parameter_groups(self.network, plan), [{"params": self.network.heads.parameters()}]
         self.optimizer, self.heads_optimizer = (
-            torch.optim.AdamW(model.parameters(), weight_decay=decay, fused=device.type in ("cpu", "cuda"))
-            for model, decay in ((self.network, plan.weight_decay), (self.network.heads, 0.0))
+            torch.optim.AdamW(own, weight_decay=decay, fused=device.type in ("cpu", "cuda"))
+            for own, decay in zip(groups, (plan.weight_decay, 0.0), strict=True)
         )
         self._steps: dict[Hashable, tuple[Step, dict[str, Tensor]]] = {}
 
@@ -79,10 +81,24 @@ def kept_workspace(dataset: Dataset, validator: Validator, plan: Plan, seed: int
     return _kept[0]
 
 
+def _parameter_groups(network: Network, plan: Plan) -> list[dict[str, Any]]:
+    """Return the optimiser's groups. A `Step` multiplies the learning rate by a group's `factor`."""
+    if plan.head_learning_rate == plan.learning_rate:
+        return [{"params": network.parameters()}]
+    factor = plan.head_learning_rate / plan.learning_rate
+    return [
+        {"params": network.backbone.parameters()},
+        {"params": network.heads.parameters(), "factor": factor},
+    ]
+
+
 def _initial_network(dataset: Dataset, plan: Plan, seed: int) -> Network:
     torch.default_generator.manual_seed(seed)
     network = plan.network(dataset).build(plan.pretrained, plan.backbone_weights)
     network.precision, network.compiled = plan.precision, _call_compiled if plan.compile else None
+    if plan.normalisation == "backbone":
+        network.mean[:, 0, 0], network.std[:, 0, 0] = own_normalisation(plan.backbone, len(network.mean))
+        return network
     rows = dataset.cohort.rows("train")
     sample = torch.from_numpy(dataset.images[rows[:: max(1, len(rows) // 128)]]).float().flatten(0, 2)
     network.mean[:, 0, 0], network.std[:, 0, 0] = sample.mean(dim=0), sample.std(dim=0).clamp_min(1)

@@ -74,7 +74,9 @@ def test_none_feasible_is_a_result(small_phantom, tmp_path, quiet):
 
 @pytest.mark.usefixtures("no_reporting")
 def test_a_trial_that_diverges_does_not_end_the_study(small_phantom, tmp_path, quiet, monkeypatch):
-    monkeypatch.setattr("lagrange_consistency.studies.tuning.RANGES", {"learning_rate": (1e-3, 1e30)})
+    monkeypatch.setattr(
+        "lagrange_consistency.studies.recipe_space.RANGES", {None: {"learning_rate": (1e-3, 1e30)}}
+    )
     results = tune(Tuning(data=small_phantom, eps=(0.3,), trials=2, out=tmp_path, recipe=QUICK), quiet)
     assert "A trial is left out" in quiet.file.getvalue()
     assert results.rows["trainings"].tolist() == [1]

@@ -65,6 +65,8 @@ def trained(*arguments, **changes):
     ("method", "changes"),
     [
         (LAGRANGIAN, {}),
+        (LAGRANGIAN, {"self_training": True, "accumulate": 2}),
+        (SHORTCUT, {"self_training": True}),
         (SEMANTIC, {"accumulate": 2, "images_on_device": True}),
         *((SHORTCUT, {"shortcut_penalty": name}) for name in PENALTIES),
     ],
@@ -173,7 +175,11 @@ def graphs(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("method", "changes"), [(LAGRANGIAN, {"accumulate": 2}), (SHORTCUT, {"finish": False})]
+    ("method", "changes"),
+    [
+        (LAGRANGIAN, {"accumulate": 2, "self_training": True, "head_learning_rate": 0.01}),
+        (SHORTCUT, {"finish": False}),
+    ],
 )
 def test_a_replayed_step_follows_the_batch_the_learning_rate_and_the_multipliers(
     dataset, method, changes, monkeypatch, graphs

@@ -3,6 +3,7 @@
 Each takes and returns checkpoints as bytes, so a worker needs no access to the results folder.
 """
 
+import copy
 import math
 import time
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ from lagrange_consistency.training.attributions import attributions
 from lagrange_consistency.training.defaults import Plan
 from lagrange_consistency.training.device import using_device
 from lagrange_consistency.training.finished import FinishedTraining
+from lagrange_consistency.training.frozen.features import FeatureCache
+from lagrange_consistency.training.frozen.trainer import FrozenTrainer
 from lagrange_consistency.training.trainer import Trainer
 from lagrange_consistency.training.workspace import kept_workspace
 
@@ -76,7 +79,11 @@ class TrainingCall:
         with using_device(torch.device(self.plan.device)), ThreadPoolExecutor(1) as writer:
             given = *self.data.splits[self.split], self.plan, self.seed
             workspace = kept_workspace(*given, bool(self.start)) if self.plan.reuse_graphs else None
-            trainer = Trainer(*given, self.training, workspace)
+            trainer = (
+                FrozenTrainer(*given, self.training)
+                if self.plan.freeze
+                else Trainer(*given, self.training, workspace)
+            )
             if self.start:
                 trainer.load_state_dict(checkpoints.loads(self.start))
             saver = _Saver(self.checkpoint, self.progress, writer)
@@ -140,10 +147,15 @@ class TestCall:
         with using_device(torch.device(self.plan.device)):
             for content, wanted in self.trainings:
                 finished = FinishedTraining.from_state(checkpoints.loads(content))
-                network = finished.restore(spec, wanted[0]).to(self.plan.device)
-                features = network.embed(dataset.images, rows, dataset.masks).cpu()
+                if self.plan.freeze:
+                    features = FeatureCache(dataset, self.plan).get(rows)
+                else:
+                    network = finished.restore(spec, wanted[0]).to(self.plan.device)
+                    features = network.embed(dataset.images, rows, dataset.masks).cpu()
                 logits.append([_as_arrays(*each) for each in finished.logits(spec, features, wanted)])
                 if self.with_attributions and len(marked) and maps is None:
+                    if self.plan.freeze:  # a copy, since the shared backbone stays on the CPU
+                        network = copy.deepcopy(finished.restore(spec, wanted[0])).to(self.plan.device)
                     maps = attributions(
                         Model(network, spec.rules, dataset.preprocessing, ""), dataset, marked
                     )

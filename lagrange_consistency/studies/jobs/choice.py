@@ -15,6 +15,7 @@ from lagrange_consistency.training.defaults import Plan
 
 WORTH_A_PROCESS = 4e8  # pixels that a small network trains on in all; that takes one core about 20 seconds
 LARGE_NETWORK = 10  # times the work of a small one, at least
+FROZEN_TRAINING = 2e7  # the heads on a frozen backbone take as long as this many pixels
 
 
 @contextmanager
@@ -22,7 +23,8 @@ def choose_workers(data: StudyData, plan: Plan, trainings: int, at_once: int) ->
     """Yield the workers for this many trainings, of which `at_once` could run side by side."""
     size, jobs = data.preprocessing.size, data.study.jobs
     capacity = capacity_for(plan, size, 1 if plan.ranks > 1 else jobs)
-    work = trainings * plan.steps * plan.batch_size * size**2 * (1 if plan.is_small else LARGE_NETWORK)
+    pixels = plan.steps * plan.batch_size * size**2 * (1 if plan.is_small else LARGE_NETWORK)
+    work = trainings * (FROZEN_TRAINING if plan.freeze else pixels)
     if min(capacity.jobs, at_once) < 2 or not (jobs or (work >= WORTH_A_PROCESS and _can_be_sent(data))):
         yield OwnProcess(capacity)
         return

@@ -1,0 +1,1 @@
+"""With a frozen backbone, each image is embedded once, and only the heads are trained."""
