@@ -3,6 +3,7 @@
 import re
 import stat
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -94,13 +95,13 @@ def _bitmap(file: BinaryIO, size: int) -> Picture:
         file.seek(0)
         content = file.read()
         detail = content[content.rfind(b"\xff\xda") :]  # the compressed scan, without metadata
-    deep_colour = bool(image.tile) and re.fullmatch(r"RGB[AX]?;16[BLN]", _raw_mode(image.tile[0]))
+    raw_mode = _raw_mode(image.tile[0]) if image.tile else ""
     ImageOps.exif_transpose(image, in_place=True)
     if (image.width > image.height) != (width > height):
         width, height = height, width
     if image.mode.startswith(("I", "F")):
         return _deep(np.asarray(image), (height, width), white_is_zero)
-    if deep_colour:
+    if re.fullmatch(r"RGB[AX]?;16[BLN]", raw_mode):
         high = np.asarray(image).astype(np.int32)
         opacity = high[..., 3:] if image.mode == "RGBA" else 255
         return _deep((256 * high + _low_bytes(file))[..., :3] * opacity // 255, (height, width), False)
@@ -108,7 +109,10 @@ def _bitmap(file: BinaryIO, size: int) -> Picture:
     if image.has_transparency_data:
         flat = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
     pixels = simplest(np.asarray(flat if flat.mode in ("L", "RGB") else flat.convert("RGB")))
-    return Picture(pixels, (height, width), detail=detail, lossy=lossy, quantisation=quantisation)
+    picture = Picture(pixels, (height, width), detail=detail, lossy=lossy, quantisation=quantisation)
+    if raw_mode == "LA;16B":
+        return replace(_deep(_deep_grey_with_alpha(file), (height, width), False), first_reading=picture)
+    return picture
 
 
 def _deep(stored: np.ndarray, shape: tuple[int, int], inverted: bool) -> Picture:
@@ -118,6 +122,15 @@ def _deep(stored: np.ndarray, shape: tuple[int, int], inverted: bool) -> Picture
 
 def _raw_mode(tile: ImageFile._Tile) -> str:
     return str(tile.args[0] if isinstance(tile.args, tuple) else tile.args)
+
+
+def _deep_grey_with_alpha(file: BinaryIO) -> np.ndarray:
+    """Read all 16 bits of such a PNG, of which Pillow keeps 8, by taking a pixel's four bytes as channels."""
+    image = _open(file)
+    image.tile = [tile._replace(args="RGBA") for tile in image.tile]
+    ImageOps.exif_transpose(image, in_place=True)
+    parts = np.asarray(image).astype(np.int32)
+    return (256 * parts[..., 0] + parts[..., 1]) * parts[..., 2] // 255
 
 
 def _low_bytes(file: BinaryIO) -> np.ndarray:

@@ -22,13 +22,13 @@ class Picture:
     lossy: bool = False  # its compression changed the pixels
     quantisation: list[int] | None = None  # a JPEG's 64 steps for brightness
     widened: bool = False  # the file holds these 8-bit pixels in 16 bits, times 257
+    first_reading: "Picture | None" = None  # the file as format 1 read it, where that may differ
     # Only DICOM files have the rest.
     windowed: np.ndarray | None = None  # uint8: the pixels through the file's window or lookup table
     window_fault: str = ""  # why that window or table cannot be used
     declared: tuple[int, int] | None = None  # the range of its bits, unless the values have a physical unit
     padding: np.ndarray | None = None  # bool [H, W]: the pixels that are no part of the image
     aspect: float = 1.0  # a pixel's height over its width
-    first_reading: "Picture | None" = None  # the file as format 1 read it
 
     def content_hash(self) -> int:
         """Hash the pixels as format 1 read them, since stored models and studies hold these hashes."""

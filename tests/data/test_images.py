@@ -64,7 +64,7 @@ def test_the_first_rule_clips_no_deep_image(tmp_path):
 def deep_png(pixels):
     """Pillow cannot write 16-bit colour, in this format or the next."""
     height, width, channels = pixels.shape
-    header = struct.pack(">2I5B", width, height, 16, 2 if channels == 3 else 6, 0, 0, 0)
+    header = struct.pack(">2I5B", width, height, 16, {2: 4, 3: 2, 4: 6}[channels], 0, 0, 0)
     lines = np.frombuffer(pixels.astype(">u2").tobytes(), np.uint8).reshape(height, -1)
     filtered = np.column_stack([np.full(height, 2, np.uint8), np.diff(lines, axis=0, prepend=np.uint8(0))])
     chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(filtered.tobytes()), b"IEND"]
@@ -97,6 +97,14 @@ def test_deep_colour_keeps_its_low_bits(tmp_path, tiff):
     twin = decode(save(tmp_path / "twin.png", deep), 16)
     assert decode(saved(deep, deep, deep), 16).content_hash() == twin.content_hash()
     assert np.array_equal(grey(saved(deep, deep, deep, (RAMP > 99) * 65535)), RAMP * (RAMP > 99))
+
+
+def test_deep_grey_with_alpha_keeps_its_low_bits_except_for_old_models(tmp_path):
+    deep = np.rint(RAMP * (4095 / 255)).astype(np.uint16)
+    (path := tmp_path / "a.png").write_bytes(deep_png(np.dstack([deep, (RAMP > 99) * 65535])))
+    assert np.array_equal(decode(path).pixels, deep * (RAMP > 99))
+    assert np.array_equal(grey(path, Preprocessing(16, 1, white=4095, grey_rule=2)), RAMP * (RAMP > 99))
+    assert np.array_equal(grey(path), deep // 256 * (RAMP > 99))
 
 
 def test_deep_colour_in_planes_is_refused(tmp_path, refusal):
