@@ -14,7 +14,7 @@ from lagrange_consistency.data.labels import read_finding, read_split
 from lagrange_consistency.data.patients import find_patients
 from lagrange_consistency.data.rows import TaskRows
 from lagrange_consistency.data.schema import SPLITS, UNKNOWN, Cohort, ColumnReading, TaskImages
-from lagrange_consistency.data.sections import Fractions
+from lagrange_consistency.data.sections import Fractions, Group
 from lagrange_consistency.data.spelling import loose, loose_cells
 from lagrange_consistency.data.splits import hash_split
 from lagrange_consistency.data.table import refuse
@@ -26,7 +26,8 @@ from lagrange_consistency.errors import InputError
 def read_cohort(task_path: Path, require: Sequence[str] = SPLITS, for_training: bool = True) -> Cohort:
     """Read a task file and its tables, but no image. The splits in `require` must have rows.
 
-    Unless `for_training` is false, a task is refused whose splits divide patients that it does not name.
+    A task is refused if its splits divide patients that it does not name. If `for_training` is false, such
+    patients become its groups instead, so that bounds do not count their images as independent.
     """
     task, home = read_task(task_path), task_path.parent
     used = task.needed_columns()
@@ -41,9 +42,19 @@ def read_cohort(task_path: Path, require: Sequence[str] = SPLITS, for_training: 
     fractions = task.split_fractions
     split = _complete_split(rows.split, ids, fractions) if declared else _hash(ids, fractions or Fractions())
     unnamed = ""
-    if for_training and not task.group:
+    if not task.group:
         unused = [name for name in table if name not in (*used, task.image)]
-        unnamed = check_unnamed(find_patients(table, task.image, unused, classes, rows.split), split)
+        found = find_patients(table, task.image, unused, classes, rows.split)
+        if for_training:
+            unnamed = check_unnamed(found, split)
+        elif patients := next((each for each in found if each.repeated.any()), None):
+            task.group = group = Group(column=patients.column, pattern=patients.pattern, empty="alone")
+            ids = group_ids(table, task)
+            groups = pd.factorize(ids, sort=True)[0].astype(np.int64)
+            rows.notes.append(
+                f"The task names no patients, so `group: {patients.key}` is assumed. "
+                "Write `group: none` if the images are independent."
+            )
     _check_required(task_path, split, require, declared)
 
     return Cohort(

@@ -47,8 +47,7 @@ def check_unnamed(candidates: Sequence[Patients], split: np.ndarray) -> str:
     """
     harmless = ""
     for patients in candidates:
-        first = first_rows(patients.codes)
-        repeated = (patients.codes >= 0) & (first != np.arange(len(first)))
+        first, repeated = first_rows(patients.codes), patients.repeated
         if not repeated.any():
             continue
         divided = repeated & (split != split[first])

@@ -29,6 +29,11 @@ class Patients:
     cells: pd.Series  # [N]: the id as it is written
 
     @property
+    def repeated(self) -> np.ndarray:
+        """This marks the rows whose patient is on an earlier row too."""
+        return (self.codes >= 0) & pd.Index(self.codes).duplicated()
+
+    @property
     def key(self) -> str:
         """What to write after `group:` in a task file."""
         more = f", pattern: '{self.pattern}'" if self.pattern else ""

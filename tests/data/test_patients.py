@@ -122,9 +122,19 @@ def test_other_repeated_values_pass(study, columns):
     assert cohort.group_ids is None and not cohort.unnamed_group
 
 
-def test_independent_images_and_evaluation_are_not_refused(study):
+def test_independent_images_are_not_refused(study):
     assert len(set(read_cohort(study({"patient": PATIENT}, group="none")).groups)) == 240
-    assert len(read_cohort(study({"patient": PATIENT}), for_training=False).names) == 240
+
+
+@pytest.mark.parametrize(
+    "columns", [{"patient": PATIENT}, {"image": [f"patient{PATIENT[row]}/{row}.png" for row in ROWS]}]
+)
+def test_evaluation_counts_the_patients_that_a_task_does_not_name(study, columns):
+    cohort = read_cohort(study(columns), for_training=False)
+    assert pd.factorize(cohort.groups)[0].tolist() == (ROWS // 4).tolist()
+    named = read_cohort(study(columns, group=re.search("`group: (.*?)`", cohort.notes[-1])[1]))
+    assert cohort.group_ids == named.group_ids
+    assert len(set(read_cohort(study(columns, group="none"), for_training=False).groups)) == 240
 
 
 def test_a_declared_split_that_keeps_patients_apart_passes_until_it_is_redrawn(study, refusal):
