@@ -1,1 +1,1 @@
-"""One script for each question."""
+"""Each of these scripts answers one question, and is run as `python -m experiments.NAME`."""

@@ -1,4 +1,4 @@
-"""Which method is most accurate within a budget? The same as `lagrange-consistency budget`."""
+"""This experiment compares the methods within a budget. It is the same as `lagrange-consistency budget`."""
 
 import sys
 

@@ -50,7 +50,7 @@ def make_step(backbone: nn.Module, width: int, size: int, device: torch.device) 
 
 
 def milliseconds(step: Callable[[bool], None], penalised: bool, device: torch.device) -> float:
-    """Processor time on a CPU, and elapsed time on a GPU."""
+    """Time one step, by processor time on a CPU and by elapsed time on a GPU."""
 
     def clock() -> float:
         if device.type == "cpu":

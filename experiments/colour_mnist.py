@@ -1,4 +1,4 @@
-"""ColorMNIST: can a penalty make a network read shape, when colour alone gives every training label?
+"""Can a penalty make a network read shape on ColorMNIST, where colour alone gives every training label?
 
 The protocol is that of Rieger et al. (2020). Its validation images have the test colours, so choosing a
 weight or an epoch on them uses knowledge of the shift. The test images are scored once, after every choice.
@@ -35,7 +35,7 @@ Split = tuple[Tensor, Tensor]
 
 
 def load_mnist(root: Path | None = None) -> tuple[Split, Split]:
-    """The training and test sets, each as uint8 images [N, 28, 28] and labels [N].
+    """Return the training and test sets, each as uint8 images [N, 28, 28] and labels [N].
 
     `root` holds torchvision's `MNIST/raw`, packed or not, and is only read. Without it, MNIST is downloaded.
     """
@@ -49,7 +49,7 @@ def load_mnist(root: Path | None = None) -> tuple[Split, Split]:
 
 
 class ColourMnist:
-    """Digit c has colour c in training, and colour 9 - c in validation and test."""
+    """In this data set digit c has colour c in training, and colour 9 - c in validation and test."""
 
     def __init__(self, root: Path | None) -> None:
         (ink, labels), test = load_mnist(root)
@@ -65,14 +65,14 @@ class ColourMnist:
         self.std = (grey.square().mean(dim=1) @ colours.square() / len(ink) - self.mean.square()).sqrt()
 
     def batch(self, split: str, rows: Tensor) -> Split:
-        """Standardised images [B, 3, 28, 28] and their labels."""
+        """Return standardised images [B, 3, 28, 28] and their labels."""
         ink, labels = (part[rows] for part in self.splits[split])
         colours = COLOURS[labels if split == "train" else 9 - labels] / (255 * self.std)
         images = ink[:, None] * colours[..., None, None] - (self.mean / self.std)[:, None, None]
         return images.contiguous(memory_format=torch.channels_last), labels
 
     def pixels(self, count: int) -> Tensor:
-        """Masks of one pixel each, drawn by how often it is inked."""
+        """Draw masks of one pixel each. A pixel's chance follows how often it is inked."""
         return one_hot(self.inked.multinomial(count, replacement=True), 28 * 28).view(count, 1, 28, 28).bool()
 
 
@@ -85,7 +85,7 @@ def no_penalty(model: Model, images: Tensor, data: ColourMnist) -> tuple[Tensor,
 
 
 def on_pixels(name: str) -> Penalty:
-    """The protocol sums over 8 pixels that a batch shares. One pixel an image, times 8, has the same mean."""
+    """Apply a penalty to one pixel of each image, times 8, which has the mean of the protocol's 8 pixels."""
 
     def penalty(model: Model, images: Tensor, data: ColourMnist) -> tuple[Tensor, Tensor]:
         logits, values = PENALTIES[name](model, images, data.pixels(len(images)))
@@ -95,7 +95,7 @@ def on_pixels(name: str) -> Penalty:
 
 
 def chroma_gradients(model: Model, images: Tensor, data: ColourMnist) -> tuple[Tensor, Tensor]:
-    """The squared slope of the centred logits along every change of a pixel that keeps its R + G + B.
+    """Penalise the centred logits' squared slope along every change of a pixel that keeps its R + G + B.
 
     The prior knowledge is that hue and saturation say nothing, which is what turning the images grey would
     encode. The network sees only the unchanged images. A random mix of the logits stands for all of them.
@@ -126,7 +126,7 @@ METHODS = (
 
 
 class Network(nn.Module):
-    """The logits are in fp32: the published penalty raises them all, beyond what bf16 can tell apart."""
+    """This LeNet has fp32 logits, since the published penalty raises them beyond what bf16 tells apart."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -141,14 +141,14 @@ class Network(nn.Module):
 
 @torch.no_grad()
 def accuracy(model: Model, data: ColourMnist, split: str) -> float:
-    """In per cent."""
+    """Return the network's accuracy in per cent."""
     batches = (data.batch(split, rows) for rows in torch.arange(len(data.splits[split][1])).split(500))
     right = torch.cat([model(images).argmax(dim=1) == labels for images, labels in batches])
     return 100 * right.float().mean().item()
 
 
 def train(method: Method, data: ColourMnist, seed: int) -> tuple[float, Network]:
-    """The best accuracy on the validation images after any epoch, and the network that had it."""
+    """Train, and return the best validation accuracy of any epoch with the network that had it."""
     torch.manual_seed(seed)
     model, epochs = Network(), []
     optimizer = torch.optim.Adam(model.parameters(), 1e-3, weight_decay=1e-3, fused=True)

@@ -1,4 +1,4 @@
-"""Do the test bounds cover the true rate as often as they say? A simulation with synthetic patients."""
+"""This simulation of synthetic patients asks whether test bounds cover the true rate as often as they say."""
 
 import itertools
 
@@ -9,7 +9,10 @@ from lagrange_consistency.budget.bounds import upper_bound
 
 
 def coverage(rate: float, patients: int, images: float, alike: float, draws: int, confidence: float) -> float:
-    """Patients have `images` images on average, and two of one patient are correlated by `alike`."""
+    """Return the share of simulated test splits whose bound is at or above `rate`.
+
+    Patients have `images` images on average, and two of one patient are correlated by `alike`.
+    """
     rng = np.random.default_rng(0)
     covered = 0
     for _ in range(draws):

@@ -37,7 +37,7 @@ OTHER_SENTENCES = (
 
 
 def made_up_report(rng: random.Random) -> str:
-    """Eight sentences, of which three bear on edema, wrapped as in MIMIC-CXR."""
+    """Return eight sentences, of which three bear on edema, wrapped as in MIMIC-CXR."""
     *findings, impression = rng.sample(OTHER_SENTENCES, 5) + rng.sample(EDEMA_SENTENCES, 3)
     sections = (f"FINDINGS:  {'  '.join(findings)}", f"IMPRESSION:  {impression}")
     return HEADER + "".join(f"\n{textwrap.indent(textwrap.fill(text, 78), ' ')}\n" for text in sections)

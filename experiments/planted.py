@@ -1,4 +1,4 @@
-"""Tasks with a planted shortcut, written as users' own files would be."""
+"""These functions write tasks with a planted shortcut, as users' own files would be."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -14,7 +14,7 @@ from lagrange_consistency.data.schema import Augmentation
 
 
 def write_task(folder: Path, table: pd.DataFrame, images: np.ndarray, masks: np.ndarray, **keys: Any) -> Path:
-    """Images are uint8 [N, S, S, channels], and masks boolean [N, S, S]. Equal masks share a file."""
+    """Write a task of uint8 images [N, S, S, channels] and masks [N, S, S]. Equal masks share a file."""
     task = folder / "task.yaml"
     if task.exists():  # it is written last
         return task
@@ -35,7 +35,7 @@ def write_task(folder: Path, table: pd.DataFrame, images: np.ndarray, masks: np.
 
 
 def decoy_mnist(folder: Path, images: np.ndarray, digits: np.ndarray, split: np.ndarray) -> Path:
-    """A 5 by 5 patch in a random corner tells the digit y: 255 - 25y in train and val, 25y in test."""
+    """Write DecoyMNIST, whose corner patch tells the digit y: 255 - 25y in train and val, 25y in test."""
     corners = np.zeros((4, 28, 28), dtype=bool)
     corners[0, :5, :5] = corners[1, :5, -5:] = corners[2, -5:, :5] = corners[3, -5:, -5:] = True
     patches = corners[np.random.default_rng(0).integers(4, size=len(images))]
@@ -51,7 +51,7 @@ def decoy_mnist(folder: Path, images: np.ndarray, digits: np.ndarray, split: np.
 
 
 def with_patch(folder: Path, dataset: Dataset, marked: np.ndarray) -> Path:
-    """The data with a coloured disc, like a sticker, somewhere near the edge of each `marked` image."""
+    """Write the data with a coloured disc, like a sticker, near the edge of each `marked` image."""
     cohort, size, rng = dataset.cohort, dataset.preprocessing.size, np.random.default_rng(0)
     angles = rng.uniform(0, 2 * np.pi, len(marked))
     centres = np.round(size * (0.5 + 0.4 * np.stack([np.sin(angles), np.cos(angles)])))[..., None, None]

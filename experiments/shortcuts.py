@@ -1,4 +1,4 @@
-"""Can a budget keep a model off a shortcut? ColorMNIST, DecoyMNIST, and real images with a planted patch."""
+"""Can a budget keep a model off a shortcut in ColorMNIST, DecoyMNIST or real images with a planted patch?"""
 
 import sys
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ LOG = Console(file=sys.stderr)
 
 @dataclass(frozen=True)
 class Shortcuts:
-    """Prints a Markdown table for each experiment."""
+    """Print a Markdown table for each experiment."""
 
     parts: tuple[Part, ...] = get_args(Part)
     mnist: Path | None = None
@@ -56,7 +56,7 @@ def decoy(settings: Shortcuts, out: Path) -> pd.DataFrame:
 
 
 def patch(settings: Shortcuts, out: Path) -> pd.DataFrame:
-    """Scores each model on its own test split, on clean images, and with the patch on every class."""
+    """Score each model on its own test split, on clean images, and with the patch on every class."""
     dataset = load_dataset(read_cohort(settings.data), max_size=64)
     cohort = dataset.cohort
     if settings.develop:

@@ -1,4 +1,4 @@
-"""The experiments of Wang (2022), and then the one that it could not do: all regularizers at one budget.
+"""This script reruns the experiments of Wang (2022), and then compares all regularizers at one budget.
 
 Runs are logged to MLflow, from which `python -m analysis.thesis` draws the figures and tables.
 """

@@ -1,4 +1,4 @@
-"""`python -m lagrange_consistency`, which is the form that `torchrun -m` starts."""
+"""This runs the command as `python -m lagrange_consistency`, which is how `torchrun -m` starts it."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""The `lagrange-consistency` command. Each subcommand imports what it needs only once it runs."""
+"""This is the `lagrange-consistency` command. Each subcommand imports what it needs only once it runs."""
 
 import atexit
 import gc

@@ -1,4 +1,4 @@
-"""Keeping Python's cycle collector out of the way of millions of objects that will stay."""
+"""Python's garbage collector is paused here while millions of long-lived objects are made."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def paused() -> Iterator[None]:
-    """For importing torch and reading large tables, of whose time the collector would take a third."""
+    """Pause the collector, which would take a third of the time to import torch or read a large table."""
     was_on = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""The errors that a command reports in one line."""
+"""A command reports each of these errors in one line."""
 
 import difflib
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ class TrainingError(RuntimeError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown `name`: the nearest known one, or some of them."""
+    """Return the end of a message about an unknown `name`: the nearest known one, or some of them."""
     known = list(known)
     if close := difflib.get_close_matches(name, known, n=1):
         return f"did you mean {close[0]!r}?"

@@ -1,4 +1,4 @@
-"""Atomic writes, content hashes and the cache folder."""
+"""These helpers write files atomically, hash contents and find the cache folder."""
 
 import hashlib
 import json
@@ -53,7 +53,7 @@ def check_format(found: object, supported: int, source: Path) -> None:
 
 
 def digest(*parts: Any) -> str:
-    """A short, stable hash of arrays, paths and values that JSON can hold."""
+    """Return a short, stable hash of arrays, paths and values that JSON can hold."""
 
     def text(value: Any) -> str:
         return hashlib.sha256(value.tobytes()).hexdigest() if hasattr(value, "tobytes") else str(value)
@@ -62,6 +62,6 @@ def digest(*parts: Any) -> str:
 
 
 def cache_folder() -> Path:
-    """Where decoded images and the phantom are kept. All of it can be rebuilt."""
+    """Return the folder for decoded images, features and the phantom. All of it can be rebuilt."""
     chosen = os.environ.get("LAGRANGE_CONSISTENCY_CACHE")
     return Path(chosen) if chosen else platformdirs.user_cache_path("lagrange-consistency")

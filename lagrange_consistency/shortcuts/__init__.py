@@ -1,1 +1,1 @@
-"""Penalties on what a marked region contributes to the class."""
+"""These penalties limit what a marked region of an image contributes to its class."""

@@ -1,6 +1,9 @@
-"""Contextual decomposition of a bias and of batch norm: b takes the share |b| / (|b| + |g|) of the offset.
+"""These are contextual decomposition's rules for a bias and for batch norm.
 
-The share has no gradient. Its slope, of order 1 / (|b| + |g|), has no bound, and compounds over a
+An activation x is the sum of b, which is due to the masked pixels, and the rest, g. Of any offset, b takes
+the share |b| / (|b| + |g|).
+
+That share has no gradient. Its slope, of order 1 / (|b| + |g|), has no bound, and compounds over a
 ResNet's layers until it drowns every other gradient.
 """
 
@@ -14,15 +17,16 @@ Pair = tuple[Tensor, Tensor]
 
 
 def add_bias(x: Tensor, b: Tensor, bias: Tensor) -> Pair:
-    """x and b after a bias that broadcasts."""
+    """Return the activation `x` and its part `b` after adding a bias that broadcasts."""
     bias = _spread(bias, x)
     return x + bias, b.addcmul(_share(x, b), bias)
 
 
 class BatchNorm(torch.autograd.Function):
-    """x and b after batch norm. In training the statistics are those of x, and have their gradient.
+    """This function applies batch norm to an activation x and to its part b.
 
-    Passes over the activations decide what a step costs, so one backward pass serves both.
+    In training the statistics are those of x, and have their gradient. Passes over the activations decide
+    what a step costs, so one backward pass serves both outputs.
     """
 
     @staticmethod
@@ -68,13 +72,13 @@ class BatchNorm(torch.autograd.Function):
 
 @torch.no_grad()
 def _share(x: Tensor, b: Tensor) -> Tensor:
-    """A half where both parts are 0."""
+    """Return the share of an offset that goes to `b`, which is a half where both parts are 0."""
     size = b.abs()
     return size.div_((x - b).abs_().add_(size)).nan_to_num_(0.5)
 
 
 def _sums(grad: Tensor, values: Tensor, centre: Tensor) -> Pair:
-    """Each channel's sums of grad * (values - centre) and of grad, in one pass and in full precision."""
+    """Sum grad * (values - centre) and grad for each channel, in one pass and in full precision."""
     one = torch.ones_like(centre)
     wanted = [False, True, True]
     return torch.ops.aten.native_batch_norm_backward(
@@ -87,5 +91,5 @@ def _channels(vector: Tensor, x: Tensor) -> Tensor:
 
 
 def _spread(values: Tensor, x: Tensor) -> Tensor:
-    """`values` at every place of one image: broadcasting a few channels does not fill a CPU's vectors."""
+    """Copy `values` to every place of one image, since broadcasting a few channels is slow on a CPU."""
     return torch.empty_like(x[:1]).copy_(values)

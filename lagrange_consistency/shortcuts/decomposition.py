@@ -1,7 +1,8 @@
-"""Contextual decomposition (Singh et al., 2019) that can be trained through.
+"""Contextual decomposition (Singh et al., 2019) finds the part of a model's output that is due to a region.
 
 The model's own `forward` runs on a stand-in for a tensor, which carries each activation and the part of it
-that is due to the masked pixels. So no architecture needs a copy, and no operation is passed over unseen.
+that is due to the masked pixels. So no architecture needs a copy, and an operation without a rule is
+refused. Both results are differentiable.
 """
 
 from collections.abc import Callable
@@ -41,7 +42,7 @@ _OPERATORS |= {name: f"__{name}__" for name in ("getitem", "setitem", "rtruediv"
 
 
 def decompose(model: Callable[[Tensor], Outputs], images: Tensor, masks: Tensor) -> tuple[Outputs, Outputs]:
-    """What `model(images)` returns, and the part of it that is due to the masked pixels.
+    """Return `model(images)`, and the part of it that is due to the masked pixels.
 
     `images` are normalised, [B, channels, H, W]; `masks` are [B, 1, H, W], bool or from 0 to 1.
     """
@@ -55,7 +56,7 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 class _Parts:
-    """An activation `x` and its part `b`."""
+    """This stand-in for a tensor holds an activation `x`, and its part `b` that the masked pixels cause."""
 
     def __init__(self, x: Tensor, b: Tensor) -> None:
         self.x, self.b = x, b

@@ -1,4 +1,4 @@
-"""Contextual decomposition's rule for each kind of layer.
+"""Contextual decomposition has a rule here for each kind of layer.
 
 A rule takes the ordinary activation `x` and its part `b`, and returns both after the layer. The rest,
 g = x - b, is never carried.
@@ -23,7 +23,7 @@ def weighted(
     *args: Any,
     **kwargs: Any,
 ) -> Pair:
-    """A linear layer or convolution. The bias comes last: taking it off again would round a small g to 0."""
+    """Apply a linear layer or convolution. The bias comes last, as removing it can round a small g to 0."""
     x, b = (layer(part, weight, None, *args, **kwargs) for part in (x, b))
     return (x, b) if bias is None else add_bias(x, b, bias.view(-1, *[1] * (weight.ndim - 2)))
 
@@ -55,7 +55,7 @@ def max_pool(x: Tensor, b: Tensor, *args: Any, **kwargs: Any) -> Pair:
 def dropout(
     layer: Callable[..., Tensor], x: Tensor, b: Tensor, p: float, training: bool, inplace: bool
 ) -> Pair:
-    """One draw for both, the same as in a plain pass."""
+    """Drop the same units of `x` and of `b`, drawn as in a plain forward pass."""
     if not training or p == 0:
         return x, b
     kept = layer(torch.ones_like(x), p, training, inplace)

@@ -1,4 +1,4 @@
-"""Explanation penalties: how much the class logits draw on the masked pixels.
+"""An explanation penalty measures how much the class logits depend on the masked pixels.
 
 Each takes a model, normalised images [B, channels, H, W] and masks [B, 1, H, W]. It returns what
 `model(images)` returns and one fp32 value an image, which is 0 where the mask is empty.
@@ -16,13 +16,13 @@ from lagrange_consistency.shortcuts.replacement import replacement
 
 
 def cdep(model: Callable[[Tensor], Outputs], images: Tensor, masks: Tensor) -> tuple[Outputs, Tensor]:
-    """The mean magnitude of the masked pixels' part of the logits, centred over classes."""
+    """Penalise the mean magnitude of the masked pixels' part of the logits, centred over classes."""
     outputs, relevant = decompose(model, images, masks)
     return outputs, _centred(_classes(relevant)).abs().mean(dim=1) * _marked(masks)
 
 
 def cdep_sigmoid(model: Callable[[Tensor], Outputs], images: Tensor, masks: Tensor) -> tuple[Outputs, Tensor]:
-    """As published (Rieger et al., 2020): the mean over classes of sigmoid(the masked part - the rest)."""
+    """Penalise sigmoid(the masked part - the rest), averaged over classes, as in Rieger et al. (2020)."""
     outputs, relevant = decompose(model, images, masks)
     return outputs, (2 * _classes(relevant) - _classes(outputs)).sigmoid().mean(dim=1) * _marked(masks)
 
@@ -30,7 +30,7 @@ def cdep_sigmoid(model: Callable[[Tensor], Outputs], images: Tensor, masks: Tens
 def input_gradients(
     model: Callable[[Tensor], Outputs], images: Tensor, masks: Tensor
 ) -> tuple[Outputs, Tensor]:
-    """Right for the right reasons (Ross et al., 2017): the mean log-probability's squared gradient.
+    """Penalise the squared gradient of the mean log-probability in the region (RRR; Ross et al., 2017).
 
     A pixel's slope falls as the pixels grow in number, so the sum is multiplied by the region's area.
     """
@@ -45,9 +45,9 @@ def input_gradients(
 def expected_gradients(
     model: Callable[[Tensor], Outputs], images: Tensor, masks: Tensor
 ) -> tuple[Outputs, Tensor]:
-    """The region's attribution to the predicted class (Erion et al., 2021), in magnitude.
+    """Penalise the magnitude of the region's attribution to the predicted class (Erion et al., 2021).
 
-    One sample: a random point on the way to the batch's previous image.
+    It is estimated from one random point on the way to the batch's previous image.
     """
     steps = images - images.roll(1, dims=0)
     outputs = model(images)
@@ -69,7 +69,7 @@ PENALTIES: dict[str, Callable[..., tuple[Any, Tensor]]] = {
 
 
 class _KeepRunningStatistics(TorchFunctionMode):
-    """Batch norm uses the batch's statistics without recording them. A model need not be a module."""
+    """In this mode batch norm uses a batch's statistics without recording them, even outside a module."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

@@ -1,4 +1,4 @@
-"""Really replacing a marked region, and how far that moves the class logits."""
+"""These functions paint over a marked region, and measure how far that moves the class logits."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +18,7 @@ def replace_region(images: Tensor, masks: Tensor) -> Tensor:
 
 
 def _fill(weighted: Tensor, known: Tensor) -> Tensor:
-    """Push-pull: what is unknown at this scale comes from the next coarser one."""
+    """Fill in the unknown pixels at each scale from the next coarser one (push-pull interpolation)."""
     if max(known.shape[-2:]) == 1:
         return weighted / known.clamp_min(1e-6)
     total, share = (avg_pool2d(part, 2, ceil_mode=True) for part in (weighted, known))
@@ -28,13 +28,13 @@ def _fill(weighted: Tensor, known: Tensor) -> Tensor:
 
 
 def logit_change(classes: Tensor, replaced: Tensor) -> Tensor:
-    """[B]: the mean size of the change in class logits [B, C], less what all classes share."""
+    """Return each image's mean absolute change in class logits [B, C], less what all classes share."""
     change = (classes - replaced).float()
     return (change - change.mean(dim=1, keepdim=True)).abs().mean(dim=1)
 
 
 def replacement(model: Callable[[Tensor], Any], images: Tensor, masks: Tensor) -> tuple[Any, Tensor]:
-    """The model's outputs, and each image's `logit_change` when its region is replaced.
+    """Return the model's outputs, and each image's `logit_change` when its region is replaced.
 
     Both versions go through in one batch, so that batch norm treats them alike.
     """
