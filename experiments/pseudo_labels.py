@@ -55,9 +55,7 @@ def main(task: Path, model: Path, /) -> None:
     ]
     columns = ["class", "share of images", "share of confident answers", "confident answers that are right"]
     print(markdown(pd.DataFrame(table, columns=columns).round(3)))
-    print(
-        f"{sure.mean():.1%} of the answers are confident, and {(said == truth)[sure].mean():.1%} of those right."
-    )
+    print(f"Confident: {sure.mean():.1%} of the answers. Right: {(said == truth)[sure].mean():.1%} of those.")
 
 
 if __name__ == "__main__":

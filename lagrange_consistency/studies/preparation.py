@@ -20,7 +20,7 @@ from lagrange_consistency.settings import SHORTCUT, Limits, Recipe, Study
 from lagrange_consistency.studies.data import StudyData
 from lagrange_consistency.studies.display import Display
 from lagrange_consistency.training.defaults import Plan, backbone_of, image_sizes
-from lagrange_consistency.training.frozen.features import VIEWS, FeatureCache
+from lagrange_consistency.training.frozen.features import VIEWS, FeatureCache, view_count
 from lagrange_consistency.training.validation import Validator
 
 LOG_SECONDS = 30  # between lines on the time left, where there is no terminal for a bar
@@ -47,7 +47,7 @@ def embed_images(data: StudyData, plan: Plan, display: Display) -> None:
     cohorts = [dataset.cohort for dataset, _ in data.splits]
     wanted = np.zeros((VIEWS, len(cohorts[0].names)), dtype=bool)
     for cohort in cohorts:
-        wanted[:, cohort.rows("train")] = wanted[0, cohort.rows("val")] = True
+        wanted[: view_count(cohort), cohort.rows("train")] = wanted[0, cohort.rows("val")] = True
         wanted[0, cohort.rows("test")] |= data.study.score_test
     views, rows = np.nonzero(wanted)
     started = logged = time.monotonic()

@@ -64,7 +64,7 @@ class Sampler:
 
         labelled = np.zeros(len(self.rows))
         for having, importance in zip(self.having, self.importance, strict=True):
-            labelled[having] += importance / max(len(having), 1) / self.importance.sum()
+            labelled[having] += importance / max(len(having), 1) / (self.importance.sum() or 1)
         self.cumulative = np.cumsum(labelled)
         self.labelled_count = round(LABELLED_SHARE * batch_size)
         share = self.labelled_count / batch_size

@@ -143,6 +143,20 @@ def test_test_images_and_labels_influence_nothing(dataset):
     assert same_heads(trained(dataset)[1], trained(changed)[1])
 
 
+def test_without_validation_labels_the_usual_strength_is_used(dataset):
+    cohort, hidden = dataset.cohort, dataset.cohort.split == "val"
+    classes, findings = np.where(hidden, -1, cohort.classes), np.where(hidden[:, None], -1, cohort.findings)
+    trainer, _ = trained(replace(dataset, cohort=replace(cohort, classes=classes, findings=findings)))
+    assert trainer.fitted["regularisation"][:2] == (fitting.USUAL_STRENGTH,) * 2
+
+
+def test_many_images_get_one_view_each(dataset, tmp_path, monkeypatch):
+    monkeypatch.setenv("LAGRANGE_CONSISTENCY_CACHE", str(tmp_path))
+    monkeypatch.setattr("lagrange_consistency.training.frozen.features.FEW_IMAGES", 100)
+    embedded = trained(dataset)[0].features.fill(np.arange(0), 0).any(axis=2)
+    assert embedded.sum(axis=1).tolist() == [600, 0, 0]
+
+
 def test_a_shared_warm_up_changes_nothing(dataset):
     trainer, alone = trained(dataset)
     given = dataset, trainer.validator, trainer.plan, 0

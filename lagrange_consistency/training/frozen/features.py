@@ -18,7 +18,7 @@ from lagrange_consistency import storage
 from lagrange_consistency.data.cache import SAVE_SECONDS, Progress, cache_root
 from lagrange_consistency.data.dataset import Dataset
 from lagrange_consistency.data.loading import writing_cache
-from lagrange_consistency.data.schema import Augmentation
+from lagrange_consistency.data.schema import Augmentation, Cohort
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.models.network import Network, embedding_batch_size
 from lagrange_consistency.training.augment import augment, draw_changes
@@ -27,7 +27,13 @@ from lagrange_consistency.training.device import send
 
 FORMAT = 1  # changes whenever the layout or the views do
 VIEWS = 3  # of a training image: the image itself, and then changed copies
+FEW_IMAGES = 5000  # with more training images than this, further views are not worth their time
 _STILL = Augmentation(False, False, rotation=0, shift=0, zoom=0, brightness=0, contrast=0)
+
+
+def view_count(cohort: Cohort) -> int:
+    """Return the number of views that each training image has."""
+    return VIEWS if len(cohort.rows("train")) <= FEW_IMAGES else 1
 
 
 class FeatureCache:

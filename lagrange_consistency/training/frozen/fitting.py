@@ -1,6 +1,7 @@
 """The heads are fitted to the labels by logistic regression, whose regularisation validation chooses."""
 
 import copy
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from lagrange_consistency.models.network import Heads
 from lagrange_consistency.training.losses import Logits, classification_loss
 
 STRENGTHS = [10 ** (-half / 2) for half in range(3, 14)]  # from 0.03 down to 3e-7
+USUAL_STRENGTH = 1e-3  # wins a tie, as when validation has no label to judge by
 FINDINGS_SHARES = (0.0, 0.6)  # of an image's class target that comes from its findings' labels
 PATIENCE = 2  # strengths that are tried after the best one
 ITERATIONS = 40
@@ -95,7 +97,8 @@ def fit_heads(
 
         _minimise(own.parameters(), total)
         with torch.no_grad():
-            return loss.parts(own(validation.inputs), *validation[1:]).tolist()
+            parts = loss.parts(own(validation.inputs), *validation[1:]).nan_to_num().double()
+        return (parts + 1e-6 * abs(math.log(chosen.of_class / USUAL_STRENGTH))).tolist()
 
     tried: dict[Regularisation, list[float]] = {}
     for share in FINDINGS_SHARES if loss.rules.findings else FINDINGS_SHARES[:1]:

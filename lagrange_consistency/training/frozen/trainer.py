@@ -18,7 +18,7 @@ from lagrange_consistency.training.batches import Sampler
 from lagrange_consistency.training.defaults import Plan
 from lagrange_consistency.training.facts import Facts
 from lagrange_consistency.training.finished import FinishedTraining
-from lagrange_consistency.training.frozen.features import VIEWS, FeatureCache
+from lagrange_consistency.training.frozen.features import FeatureCache, view_count
 from lagrange_consistency.training.frozen.fitting import (
     HeadsLoss,
     Labelled,
@@ -49,7 +49,7 @@ class FrozenTrainer:
         self, dataset: Dataset, validator: Validator, plan: Plan, seed: int, training: Training | None = None
     ) -> None:
         self.validator, self.plan, self.seed, self.cohort = validator, plan, seed, dataset.cohort
-        self.features = FeatureCache(dataset, plan)
+        self.features, self.views = FeatureCache(dataset, plan), view_count(dataset.cohort)
         self.sampler = Sampler(dataset.cohort, plan.batch_size, one_label=False)
         self.objective = objective_of(validator, plan, training)
         self.monitor = Monitor(validator, training, self.objective.term)
@@ -62,9 +62,9 @@ class FrozenTrainer:
         if self.fitted:
             return
         started, rng = time.perf_counter(), np.random.default_rng(self.seed)
-        rows, views = _views_of(self.sampler.rows, PROJECTION_VIEWS, rng)
+        rows, views = _views_of(self.sampler.rows, PROJECTION_VIEWS, rng, self.views)
         projection = Projection.fit(self.features.get(rows, views).flatten(0, -2))
-        training = self._labelled(self.sampler, projection, VIEWS, rng)
+        training = self._labelled(self.sampler, projection, self.views, rng)
         as_training = replace(self.cohort, split=np.where(self.cohort.split == "val", "train", ""))
         validation = self._labelled(Sampler(as_training, self.plan.batch_size, False), projection, 1, rng)
         teacher = fit_teacher(training, self.cohort.rules)
@@ -90,8 +90,9 @@ class FrozenTrainer:
         rng, validation = np.random.default_rng((self.seed, 1)), self.features.get(self.validator.rows)
         draws = [self.sampler.draw(rng) for _ in range(plan.steps)]
         rows, weights = map(np.stack, zip(*draws, strict=True))
-        pairs, index = np.unique(rows * VIEWS + rng.integers(VIEWS, size=rows.shape), return_inverse=True)
-        inputs, held_out = self._projected(projection, *np.divmod(pairs, VIEWS)), projection(validation)
+        drawn = rows * self.views + rng.integers(self.views, size=rows.shape)
+        pairs, index = np.unique(drawn, return_inverse=True)
+        inputs, held_out = self._projected(projection, *np.divmod(pairs, self.views)), projection(validation)
 
         def descend(learning_rate: float) -> None:
             own = self.step % plan.steps
@@ -179,7 +180,7 @@ def _blended(inputs: Tensor) -> Tensor:
 
 
 def _views_of(
-    items: np.ndarray, most: int, rng: np.random.Generator, views: int = VIEWS
+    items: np.ndarray, most: int, rng: np.random.Generator, views: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each pair of an item and a view as two arrays, or a sample of `most` pairs."""
     positions, own_views = np.divmod(np.sort(rng.permutation(len(items) * views)[:most]), views)
