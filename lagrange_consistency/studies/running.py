@@ -12,6 +12,7 @@ from rich.console import Console
 
 from lagrange_consistency import collector, storage
 from lagrange_consistency.data.dataset import Dataset, Preprocessing
+from lagrange_consistency.data.phantom import phantom_task
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.methods.method import Method
 from lagrange_consistency.models.backbones import needs_download
@@ -62,6 +63,8 @@ class Run:
         name = study.recipe.device
         self.device = cluster.choose_device(name) if cluster else str(choose_device(name))
         self.old = read_manifest(study.out) if study.out and (study.out / MANIFEST).exists() else None
+        if self.is_of_format_1 and study.data is None:  # it grows on the phantom that it began on
+            self.study = study = replace(study, data=phantom_task(hard=False))
         recipe = study.recipe
         if self.old and study.out:
             manifests.check_settings(self.old, study, study.out)
