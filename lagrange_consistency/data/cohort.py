@@ -41,12 +41,11 @@ def read_cohort(task_path: Path, require: Sequence[str] = SPLITS, for_training: 
         check_groups(table[group.column], groups, rows.split)
     fractions = task.split_fractions
     split = _complete_split(rows.split, ids, fractions) if declared else _hash(ids, fractions or Fractions())
-    unnamed = ""
     if not task.group:
         unused = [name for name in table if name not in (*used, task.image)]
         found = find_patients(table, task.image, unused, classes, rows.split)
         if for_training:
-            unnamed = check_unnamed(found, split)
+            check_unnamed(found, split)
         elif patients := next((each for each in found if each.repeated.any()), None):
             task.group = group = Group(column=patients.column, pattern=patients.pattern, empty="alone")
             ids = group_ids(table, task)
@@ -79,7 +78,6 @@ def read_cohort(task_path: Path, require: Sequence[str] = SPLITS, for_training: 
         crop=assembly.read_crop(rows, task, home),
         grey_range=task.grey_range,
         group_ids=ids.tolist() if group else None,
-        unnamed_group=unnamed,
         steps=tuple(rows.steps),
     )
 

@@ -39,13 +39,11 @@ def check_groups(column: pd.Series, groups: np.ndarray, split: np.ndarray) -> No
         refuse(column, strays, f"is in two splits: {split[row]} here and {other}; {cure}")
 
 
-def check_unnamed(candidates: Sequence[Patients], split: np.ndarray) -> str:
-    """Raise if `split` divides patients that the task does not name.
+def check_unnamed(candidates: Sequence[Patients], split: np.ndarray) -> None:
+    """Raise if patients that the task does not name have several images.
 
-    If it keeps them apart, return what to tell a user who asks for other splits. If no patient has two
-    images, return nothing.
+    They would leak between splits, or else make the bounds too narrow by counting as independent images.
     """
-    harmless = ""
     for patients in candidates:
         first, repeated = first_rows(patients.codes), patients.repeated
         if not repeated.any():
@@ -58,5 +56,4 @@ def check_unnamed(candidates: Sequence[Patients], split: np.ndarray) -> str:
         if divided.any():
             count = len(np.unique(patients.codes[divided]))
             raise InputError(f"{cause}, and {count:,} of them would be in two splits; {cure}")
-        harmless = harmless or f"{cause}; {cure}"
-    return harmless
+        raise InputError(f"{cause}, whose images the bounds would count as independent; {cure}")

@@ -87,7 +87,6 @@ class Cohort:
     crop: Crop | None = None
     grey_range: tuple[float, float] | None = None  # the levels of black and white, if the task states them
     group_ids: Sequence[str] | None = None  # [N]: each patient's id in one spelling, if the task has a group
-    unnamed_group: str = ""  # why new splits would leak, if the table seems to hold patients but no `group`
     steps: tuple[tuple[str, int], ...] = ()  # how the rows were assembled, and their number after each step
 
     @cached_property

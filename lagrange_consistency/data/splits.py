@@ -32,8 +32,6 @@ def fold_splits(data: Cohort | Dataset, k: int) -> list[np.ndarray]:
     cohort = data.cohort if isinstance(data, Dataset) else data
     if k < 2:
         raise InputError(f"--folds must be 2 or more, not {k}")
-    if cohort.unnamed_group:
-        raise InputError(f"--folds would put one patient in two splits: {cohort.unnamed_group}")
     used = np.isin(cohort.split, SPLITS[:2] if cohort.declared_split else SPLITS)
     rows = cohort.by_name[used[cohort.by_name]]
     groups = cohort.groups[rows]
@@ -99,8 +97,6 @@ def require_rules(cohort: Cohort) -> None:
 def check_splits(cohort: Cohort) -> list[str]:
     """Raise if a class cannot be learnt. Return the cohort's notes, and what else each split lacks."""
     notes = list(cohort.notes)
-    if cohort.unnamed_group:
-        notes.append(f"The splits keep patients apart, but bounds count images: {cohort.unnamed_group}.")
     for split in SPLITS:
         rows = cohort.rows(split)
         if not len(rows) and split != "train":

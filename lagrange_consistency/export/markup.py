@@ -46,7 +46,7 @@ def latex_text(text: str) -> str:
 def markdown_table(table: Table) -> str:
     """Write a table with its caption below it."""
     header, *body = (
-        " | ".join(markdown_text(" ".join(filter(None, cell[:2]))) for cell in row)
+        " | ".join("<br>".join(map(markdown_text, filter(None, cell[:2]))) for cell in row)
         for row in [table.header, *table.rows]
     )
     rule = " | ".join("---" if own == "l" else "---:" for own in _alignment(table))

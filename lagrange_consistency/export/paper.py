@@ -15,6 +15,7 @@ from lagrange_consistency.export.pooling import Pooled, open_study
 from lagrange_consistency.export.selection import Selection
 from lagrange_consistency.report.wording import Table, counted, listed
 from lagrange_consistency.results.format import MANIFEST
+from lagrange_consistency.results.frontier import frontiers
 from lagrange_consistency.results.reader import Results
 
 
@@ -62,7 +63,7 @@ def outputs(results: Pooled) -> files.Outputs:
     found: dict[str, Any] = {"comparison": tables.comparison(results), "recipes": tables.recipes(results)}
     if results.has_predictions:
         found["differences"] = tables.differences(results)
-    if findings:
+    if findings and frontiers(results).duplicated(["method", "seed"]).any():
         found["equal-inconsistency"] = tables.at_equal_inconsistency(results)
     found["frontier"] = figures.accuracy_against_inconsistency(results)
     if findings and frontier.duplicated(["method", "eps", "seed"]).any():

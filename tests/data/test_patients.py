@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 from lagrange_consistency.data.cohort import read_cohort
-from lagrange_consistency.data.splits import check_splits, fold_splits
 
 ROWS = np.arange(240)
 PATIENT = np.random.default_rng(0).permutation(60)[ROWS // 4]
@@ -119,7 +118,7 @@ def test_a_patient_in_the_path_is_refused_with_its_pattern(study, refusal, form,
 )
 def test_other_repeated_values_pass(study, columns):
     cohort = read_cohort(study(columns))
-    assert cohort.group_ids is None and not cohort.unnamed_group
+    assert cohort.group_ids is None
 
 
 def test_independent_images_are_not_refused(study):
@@ -137,11 +136,9 @@ def test_evaluation_counts_the_patients_that_a_task_does_not_name(study, columns
     assert len(set(read_cohort(study(columns, group="none"), for_training=False).groups)) == 240
 
 
-def test_a_declared_split_that_keeps_patients_apart_passes_until_it_is_redrawn(study, refusal):
+def test_a_declared_split_that_keeps_patients_apart_still_needs_them_for_its_bounds(study, refusal):
     columns = {"patient": PATIENT, "set": np.array(["train", "train", "val", "test"])[PATIENT % 4]}
-    cohort = read_cohort(study(columns, split="set"))
-    assert "`group: patient`" in check_splits(cohort)[0]
-    assert "`group: patient`" in refusal(fold_splits, cohort, 3)
+    assert "count as independent; write `group: patient`" in refusal(read_cohort, study(columns, split="set"))
     columns["set"] = np.where(PATIENT % 4, "train", "test")
     assert "two splits" in refusal(read_cohort, study(columns, split="set", split_fractions="{train: 0.6}"))
     columns["set"] = np.array(["train", "train", "val", "test"])[ROWS % 4]

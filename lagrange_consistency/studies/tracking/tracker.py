@@ -26,9 +26,6 @@ class Tracker:
         self._timer.start()
         return self
 
-    def notify(self) -> None:
-        """Do nothing, since the logger watches the folder itself."""
-
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._timer.cancel()
         self._timer.join()
