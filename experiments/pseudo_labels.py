@@ -53,7 +53,7 @@ def main(task: Path, model: Path, /) -> None:
         (name, (truth == i).mean(), (said[sure] == i).mean(), (said == truth)[sure & (truth == i)].mean())
         for i, name in enumerate(cohort.rules.classes)
     ]
-    columns = ["class", "share of images", "share of confident answers", "confident answers that are right"]
+    columns = ["class", "share of images", "share of confident answers", "right, of its images with one"]
     print(markdown(pd.DataFrame(table, columns=columns).round(3)))
     print(f"Confident: {sure.mean():.1%} of the answers. Right: {(said == truth)[sure].mean():.1%} of those.")
 
