@@ -56,6 +56,7 @@ def ten_lines(task: Path) -> dict[str, float]:
 def without_crop(task: Path, folder: Path) -> Path:
     """Write a copy of the task file that has no `crop`."""
     content = yaml.compose(task.read_text())  # as nodes, so that every value stays as it is written
+    assert content is not None
     content.value = [(key, value) for key, value in content.value if key.value != "crop"]
     for key, value in content.value:
         if key.value in ("table", "image_folder"):
