@@ -84,7 +84,8 @@ def main(
     searched, tight = rows["method"].isin(["penalty", "semantic"]), rows["eps"] == TIGHT
     beside_searches = rows[(searched | (rows["method"] == "lagrangian")) & rows["seed"].isin(search_seeds)]
     for table in (holding(rows), *map(accuracy, (rows[~searched & ~tight], rows[tight], beside_searches))):
-        print(markdown(table))
+        if len(table):
+            print(markdown(table))
 
 
 if __name__ == "__main__":

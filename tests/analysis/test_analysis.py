@@ -81,7 +81,7 @@ def test_seeds_are_pooled_once_and_recipes_and_weights_are_not(studies, tmp_path
     ]
     assert "steps 5" in (tmp_path / "recipes.md").read_text()
     pooled = pd.Series([studies[name]["auc"] for name in ("zero", "zero, seed 1")])
-    assert f"| {pooled.mean():.3f} (" in (tmp_path / "comparison.md").read_text()
+    assert f"| {pooled.mean():.3f}<br>(" in (tmp_path / "comparison.md").read_text()
     assert (tmp_path / "frontier.pdf").read_bytes().startswith(b"%PDF")
 
 

@@ -21,9 +21,9 @@ def trained(monkeypatch):
     """The trainings that this process has started, as text. A warm-up is "None"."""
     started, init = [], Trainer.__init__
 
-    def watched(self, dataset, validator, plan, seed, training=None):
+    def watched(self, dataset, validator, plan, seed, training=None, *more):
         started.append(f"{training}, seed {seed}")
-        init(self, dataset, validator, plan, seed, training)
+        init(self, dataset, validator, plan, seed, training, *more)
 
     monkeypatch.setattr(Trainer, "__init__", watched)
     return started

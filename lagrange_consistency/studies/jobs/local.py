@@ -14,6 +14,7 @@ from lagrange_consistency.studies.jobs.capacity import Capacity
 from lagrange_consistency.studies.jobs.scheduling import Job
 
 TRIES_ALONE = 2
+_ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}  # loky would take a worker's data for a leak
 
 
 class OwnProcess:
@@ -98,7 +99,7 @@ class LocalProcesses:
         if slot not in self._executors:
             gpu = slot % self.capacity.gpus if self.capacity.gpus else None
             self._executors[slot] = loky.ProcessPoolExecutor(
-                1, initializer=worker.initialise, initargs=(os.getpid(), gpu)
+                1, initializer=worker.initialise, initargs=(os.getpid(), gpu), env=_ENVIRONMENT
             )
         return self._executors[slot]
 

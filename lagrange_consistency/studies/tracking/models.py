@@ -20,7 +20,7 @@ NAME = "model"
 REQUIREMENTS = (
     *("filelock", "imagecodecs", "loky", "numpy", "oxidd", "pandas", "pillow", "platformdirs", "pyarrow"),
     *("pydantic", "pydicom", "python-calamine", "pyyaml", "safetensors", "scikit-learn", "scipy", "timm"),
-    *("torch", "torchvision"),
+    *("huggingface-hub", "torch", "torchvision"),
 )
 """The packages that predicting imports. This package is not on PyPI, so it travels with the model."""
 _PATIENTS = "seen_patients"  # hashes of patient ids, which anyone can reverse by trying every likely id
