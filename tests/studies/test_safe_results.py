@@ -1,6 +1,7 @@
 """Results that could mislead are refused, or say what they are."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from lagrange_consistency import EDEMA, InputError, Recipe, evaluate, load_model
 
 pytestmark = pytest.mark.usefixtures("no_reporting")
 LEARNS = Recipe(steps=120, image_size=24, batch_size=32, device="cpu")
+BREAST = Path(__file__).parents[3] / "shared" / "data" / "breast" / "task.yaml"
 KEYS = "table: labels.csv\nimage: image\nlabel: grade\ngroup: patient\n"
 
 
@@ -123,3 +125,25 @@ def test_each_named_rule_has_its_own_budget_which_the_predictions_bear_out(study
     rows = results.rows.set_index("method")
     assert rows.loc["lagrangian", "within_target"] and not rows.loc["unconstrained", "within_target"]
     assert rows.loc["repair", "inconsistency"] == 0 < rows.loc["repair", "changed"]
+
+
+@pytest.mark.skipif(not BREAST.exists(), reason="needs the BrEaST data in ../shared/data")
+def test_the_rates_of_real_rules_over_folds_follow_from_the_predictions(study):
+    recipe = Recipe(backbone="small", steps=20, image_size=16, batch_size=16, finish=False, device="cpu")
+    results = study(data=BREAST, folds=2, eps=0.05, recipe=recipe)
+    said = results.predictions(results.rows["predictions"][0])
+    malignant, diffuse = said["prediction"] == "malignant", said["not_circumscribed"] == 1
+    kind = said[["spiculated", "angular", "microlobulated", "indistinct"]].any(axis=1)
+    signs = said[["not_circumscribed", "halo", "calcified"]].sum(axis=1)
+    signs = signs + (said["shape"] == "irregular") + said["posterior"].isin(["shadowing", "combined"])
+    broken = {
+        "incompatibility": ~malignant & (said["spiculated"] == 1),
+        "insufficiency": signs < 0,
+        "margin_has_a_kind": diffuse & ~kind,
+        "kind_implies_margin": kind & ~diffuse,
+        "cysts_are_benign": (said["echo"] == "anechoic") & malignant,
+        "two_signs": malignant & (signs < 2),
+    }
+    rates = results.budgets.set_index("name")["rate"].to_dict()
+    assert rates == pytest.approx({name: each.mean() for name, each in broken.items()})
+    assert max(rates.values()) > 0
