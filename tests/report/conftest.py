@@ -4,7 +4,6 @@ import io
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from unittest.mock import MagicMock
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,6 @@ from rich.console import Console
 
 from lagrange_consistency import Comparison, Recipe, Results, compare
 from lagrange_consistency.report.terminal import print_results
-from lagrange_consistency.studies import running
 
 CLASSES = ["<script>alert(1)</script>", "$x^$", "_a", "肺水肿"]
 FINDINGS = ["[bold]", "<img src=gone.png>", "b&w {{ 1 }}"]
@@ -56,11 +54,9 @@ def study(tmp_path_factory: pytest.TempPathFactory) -> Results:
         semantic_trials=2,
         recipe=Recipe(steps=20, image_size=16, batch_size=16, finish=False, device="cpu"),
         out=folder / "results",
+        mlflow=False,
     )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LAGRANGE_CONSISTENCY_CACHE", str(folder / "cache"))
-        patch.setattr(running, "Tracker", MagicMock())
-        return compare(settings, Console(quiet=True))
+    return compare(settings, Console(quiet=True))
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 """A tiny real study has 50 named rules, categories, a floor, and a user's method and constraint."""
 
-from unittest.mock import MagicMock
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,7 +18,6 @@ from lagrange_consistency.report.evidence import draw_cards
 from lagrange_consistency.report.headline import headline
 from lagrange_consistency.report.outline import outline
 from lagrange_consistency.report.page import render
-from lagrange_consistency.studies import running
 
 SHAPES = ["oval", "round", "irregular"]
 RULES = {"-halo <b>": {"if": "label == 'malignant'", "then": "halo"}} | {
@@ -67,11 +64,9 @@ def named(tmp_path_factory):
         by_column=("site",),
         recipe=Recipe(steps=10, image_size=16, batch_size=16, finish=False, device="cpu"),
         out=folder / "results",
+        mlflow=False,
     )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LAGRANGE_CONSISTENCY_CACHE", str(folder / "cache"))
-        patch.setattr(running, "Tracker", MagicMock())
-        return compare(settings, Console(quiet=True))
+    return compare(settings, Console(quiet=True))
 
 
 def test_every_overall_budget_has_its_line_in_80_columns(named, printed):
