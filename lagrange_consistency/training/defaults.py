@@ -11,6 +11,7 @@ from lagrange_consistency.data.schema import Augmentation, Cohort
 from lagrange_consistency.errors import InputError
 from lagrange_consistency.models.backbones import BUILT_IN, SMALL, Backbone, backbone_name
 from lagrange_consistency.models.network import NetworkSpec
+from lagrange_consistency.models.pooling import CENTRE
 from lagrange_consistency.models.traits import family
 from lagrange_consistency.models.weights import weights_digest
 from lagrange_consistency.provenance import object_digest
@@ -83,8 +84,8 @@ class Plan(Recipe):
         spec = NetworkSpec(self.backbone, shape.size, shape.channels, dataset.cohort.rules, bottleneck)
         if not self.freeze:
             return spec
-        if isinstance(self.backbone, str):  # inner layers are pooled over a crop's region, without its margin
-            spec = replace(spec, window=1 / (1 + 2 * shape.margin))
+        if isinstance(self.backbone, str):  # only a crop says where the subject is
+            spec = replace(spec, window=CENTRE / (1 + 2 * shape.margin) if shape.crop else 0.0)
         return replace(spec, frozen=FrozenBackbone(spec, self.backbone_weights, self.frozen_digest))
 
     def frozen_backbone(self, dataset: Dataset) -> FrozenBackbone:

@@ -24,7 +24,7 @@ from lagrange_consistency.data.loading import load_dataset
 from lagrange_consistency.methods.lagrangian import Lagrangian
 from lagrange_consistency.methods.method import Training
 from lagrange_consistency.models.network import Heads
-from lagrange_consistency.models.pooling import PooledBackbone
+from lagrange_consistency.models.pooling import PooledBackbone, _extremes
 from lagrange_consistency.training import checkpoints, defaults
 from lagrange_consistency.training.defaults import FROZEN_BACKBONE, frozen_by_default, make_plan
 from lagrange_consistency.training.frozen import fitting
@@ -143,11 +143,37 @@ def test_test_images_and_labels_influence_nothing(dataset):
     assert same_heads(trained(dataset)[1], trained(changed)[1])
 
 
-def test_without_validation_labels_the_usual_strength_is_used(dataset):
+def test_a_validation_split_without_labels_leaves_the_strength_to_the_prior(dataset, monkeypatch):
+    monkeypatch.setattr(fitting, "STRENGTHS", [1e-2, 1e-3, 1e-4])
     cohort, hidden = dataset.cohort, dataset.cohort.split == "val"
     classes, findings = np.where(hidden, -1, cohort.classes), np.where(hidden[:, None], -1, cohort.findings)
     trainer, _ = trained(replace(dataset, cohort=replace(cohort, classes=classes, findings=findings)))
-    assert trainer.fitted["regularisation"][:2] == (fitting.USUAL_STRENGTH,) * 2
+    assert trainer.fitted["regularisation"][:2] == pytest.approx((fitting.USUAL_STRENGTH,) * 2)
+
+
+def test_few_validation_labels_move_the_strength_little_and_many_decide(dataset, monkeypatch):
+    """Of the two strengths, the prior prefers neither, and the stronger leaves the heads near zero."""
+    monkeypatch.setattr(fitting, "STRENGTHS", [10.0, 1e-3])
+    monkeypatch.setattr(fitting, "USUAL_STRENGTH", 0.1)
+    rules, generator = dataset.cohort.rules, torch.Generator().manual_seed(0)
+
+    def labelled(count):
+        inputs = torch.randn(count, len(rules.classes), generator=generator)
+        labels, weights = (
+            torch.full((count, 1 + len(rules.findings)), -1),
+            torch.zeros(1 + len(rules.findings)),
+        )
+        labels[:, 0], weights[0] = inputs.argmax(dim=1), 1
+        return fitting.Labelled(inputs, labels, weights.expand(count, -1))
+
+    training, width = labelled(200), len(rules.classes)
+    loss = fitting.HeadsLoss(rules, torch.ones(width), fitting.fit_teacher(training, rules))
+    few, many = (
+        fitting.fit_heads(Heads(width, rules, False), loss, training, labelled(count), 0)
+        for count in (2, 400)
+    )
+    assert 0.02 < few.of_class < 0.1 and many.of_class == pytest.approx(1e-3)
+    assert few.findings_share > 0.45 and many.findings_share < 0.01  # no finding has a label to teach by
 
 
 def test_many_images_get_one_view_each(dataset, tmp_path, monkeypatch):
@@ -197,10 +223,24 @@ def test_folded_heads_give_the_logits_of_the_projected_ones(dataset, shape):
 def test_inner_layers_are_pooled_over_the_window(name):
     model, images = timm.create_model(name, num_classes=0), torch.randn(1, 3, 160, 160)
     pooled = PooledBackbone(model, 0.5, images)
-    assert pooled(images).shape[1] > model(images).shape[1]
+    assert (
+        pooled(images).shape[1] > PooledBackbone(model, 0, images)(images).shape[1] > model(images).shape[1]
+    )
     maps = torch.full((1, 1, 8, 8), 9.0)
     maps[..., 2:6, 2:6] = 1
     assert pooled._mean(maps).item() == pytest.approx(1)
+
+
+def test_a_small_lesion_gives_the_same_extremes_anywhere():
+    maps = torch.zeros(3, 1, 15, 15)
+    maps[0, :, :3, :3], maps[1, :, 9:12, 5:8], maps[2, :, 7, 7] = 1, 1, -9
+    assert _extremes(maps).tolist() == [[1, 0], [1, 0], [0, -1]]
+
+
+def test_only_a_crop_has_a_centre_to_pool_over(dataset):
+    cropped = replace(dataset, preprocessing=replace(dataset.preprocessing, crop=True, margin=0.5))
+    plan = make_plan(Recipe(freeze=True, device="cpu"), dataset)
+    assert [plan.network(each).window for each in (dataset, cropped)] == [0, 0.25]
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from lagrange_consistency.training.augment import augment, draw_changes
 from lagrange_consistency.training.defaults import Plan
 from lagrange_consistency.training.device import send
 
-FORMAT = 1  # changes whenever the layout or the views do
+FORMAT = 2  # changes whenever the layout, the views or the pooling do
 VIEWS = 3  # of a training image: the image itself, and then changed copies
 FEW_IMAGES = 5000  # with more training images than this, further views are not worth their time
 _STILL = Augmentation(False, False, rotation=0, shift=0, zoom=0, brightness=0, contrast=0)

@@ -14,8 +14,10 @@ from lagrange_consistency.models.network import Heads
 from lagrange_consistency.training.losses import Logits, classification_loss
 
 STRENGTHS = [10 ** (-half / 2) for half in range(3, 14)]  # from 0.03 down to 3e-7
-USUAL_STRENGTH = 1e-3  # wins a tie, as when validation has no label to judge by
-FINDINGS_SHARES = (0.0, 0.6)  # of an image's class target that comes from its findings' labels
+USUAL_STRENGTH, STRENGTH_SPREAD = 1e-3, 1.5  # the prior's centre, and its standard deviation in decades
+# The shares of an image's class target that may come from its findings' labels, with their log priors.
+FINDINGS_SHARES = {0.0: -2.0, 0.6: 0.0}
+LABEL_WORTH = 0.3  # the power of the validation likelihood, whose noise would otherwise decide
 PATIENCE = 2  # strengths that are tried after the best one
 ITERATIONS = 40
 
@@ -85,35 +87,49 @@ def fit_teacher(training: Labelled, rules: Rules) -> Tensor:
 def fit_heads(
     heads: Heads, loss: HeadsLoss, training: Labelled, validation: Labelled, strength: float
 ) -> Regularisation:
-    """Fit `heads` with the regularisation that gives the lowest validation loss, and return that.
+    """Fit `heads` with the regularisation that validation supports, and return that.
 
-    The class and the findings each get their own strength. A `strength` above 0 is used for both.
+    It is a posterior mean over the candidates. A large validation split puts all weight on the best one,
+    and a small one, whose best is mostly chance, averages many. The class and the findings each get their
+    own strength. A `strength` above 0 is used for both.
     """
 
-    def fit(own: Heads, chosen: Regularisation) -> list[float]:
+    def fit(own: Heads, chosen: Regularisation) -> None:
         def total() -> Tensor:
             parts = loss.parts(own(training.inputs), *training[1:], chosen.findings_share)
             return parts.sum() + loss.l2(own, chosen)
 
         _minimise(own.parameters(), total)
-        with torch.no_grad():
-            parts = loss.parts(own(validation.inputs), *validation[1:]).nan_to_num().double()
-        return (parts + 1e-6 * abs(math.log(chosen.of_class / USUAL_STRENGTH))).tolist()
 
-    tried: dict[Regularisation, list[float]] = {}
-    for share in FINDINGS_SHARES if loss.rules.findings else FINDINGS_SHARES[:1]:
+    candidates, log_posteriors = [], []
+    for share in FINDINGS_SHARES if loss.rules.findings else [0.0]:
         own, path = copy.deepcopy(heads), []
         for each in [strength] if strength else STRENGTHS:
             if heads.from_findings is not None:  # a strong penalty leaves its hidden layer at zero for good
                 own = copy.deepcopy(heads)
-            path.append(fit(own, Regularisation(each, each, share)))
-            tried[Regularisation(each, each, share)] = path[-1]
-            if len(path) - 1 - int(torch.tensor(path).argmin(dim=0).max()) >= PATIENCE:
+            candidates.append(Regularisation(each, each, share))
+            fit(own, candidates[-1])
+            path.append(_log_posterior(own, loss, validation, candidates[-1]))
+            if len(path) - 1 - int(torch.stack(path).argmax(dim=0).max()) >= PATIENCE:
                 break
-    for_class, for_findings = (min(tried, key=lambda each: tried[each][part]) for part in (0, 1))
-    chosen = for_class._replace(of_findings=for_findings.of_findings)
+        log_posteriors += path
+    for_class, for_findings = torch.stack(log_posteriors).softmax(dim=0).T
+    strengths, _, shares = torch.tensor(candidates, dtype=torch.float64).T
+    chosen = Regularisation(
+        *(strength or math.exp(weights @ strengths.log()) for weights in (for_class, for_findings)),
+        float(for_class @ shares),
+    )
     fit(heads, chosen)
     return chosen
+
+
+@torch.no_grad()
+def _log_posterior(heads: Heads, loss: HeadsLoss, validation: Labelled, tried: Regularisation) -> Tensor:
+    """Return a regularisation's log posterior up to a constant, for the class and for the findings: [2]."""
+    errors = loss.parts(heads(validation.inputs), *validation[1:]).nan_to_num().double()
+    departure = math.log10(tried.of_class / USUAL_STRENGTH) / STRENGTH_SPREAD
+    log_prior = FINDINGS_SHARES[tried.findings_share] - departure**2 / 2
+    return log_prior - LABEL_WORTH * len(validation.labels) * errors
 
 
 def _teacher_inputs(labels: Tensor) -> Tensor:
