@@ -1,6 +1,6 @@
 """`Method` is the interface through which a study trains, searches, chooses and decodes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ class ValidationScore(NamedTuple):
     reading: MeasuredRates  # each constraint's rate and target
     accuracy: float  # the mean of the class's and the findings' balanced accuracy
     inconsistency: float = 0.0  # the share of images that break any rule
+    standard_error: float = 0.0  # of the accuracy
 
     @property
     def rank(self) -> tuple[float, float]:
@@ -109,6 +110,10 @@ class Method:
     def rank(self, score: ValidationScore) -> Any:
         """Return a key to sort by. The checkpoint, and then the trial, with the largest one is kept."""
         return score.rank
+
+    def choose(self, scores: Sequence[ValidationScore]) -> int:
+        """Return the position of the training to keep, given the scores of each one's best checkpoint."""
+        return max(range(len(scores)), key=lambda position: self.rank(scores[position]))
 
     def decode(self, class_logits: Tensor, finding_logits: Tensor, rules: Rules) -> tuple[Tensor, Tensor]:
         """Return logits [B, C] and [B, K] whose argmax and signs are the method's decisions."""

@@ -90,7 +90,7 @@ class _Rows:
             earlier += [each for each in tried if each not in earlier]
             if len(by_split) == len(self.caches):
                 trials = [by_split.pop(split) for split in range(len(self.caches))]
-                chosen = [max(each, key=lambda trial: method.rank(trial.score)) for each in trials]
+                chosen = [each[method.choose([trial.score for trial in each])] for each in trials]
                 folder, info = self.run.folder, self.run.manifest["methods"][method.name]
                 folder.add(
                     row := (yield from write_row(folder.path, method, info, limits, seed, trials, chosen))

@@ -140,7 +140,7 @@ class _Tuner:
             own = []
             for training in trainings:
                 own.append((yield from cache.trial(training, seed, method, self.limits, in_search=True)))
-            chosen.append(max(own, key=lambda trial: method.rank(trial.score)))
+            chosen.append(own[method.choose([trial.score for trial in own])])
         return chosen
 
     def _cache(self, params: dict[str, Any]) -> TrainingCache:

@@ -7,16 +7,19 @@ from lagrange_consistency.logic.rules import Rules
 
 def recalls(predicted: np.ndarray, truth: np.ndarray, values: int) -> np.ndarray:
     """Return the recall of each value along axis 0, as [values, ...], or NaN where no label has it."""
+    hits, counts = _hits_and_counts(predicted, truth, values)
+    return np.where(counts > 0, hits / counts.clip(1), np.nan)
+
+
+def _hits_and_counts(predicted: np.ndarray, truth: np.ndarray, values: int) -> tuple[np.ndarray, np.ndarray]:
+    """Count the right decisions and the labels of each value along axis 0, each as [values, ...]."""
     if truth.ndim == 1:  # of classes, which may be hundreds
         known = truth >= 0
-        hits, counts = (
-            np.bincount(truth[rows], minlength=values) for rows in (known & (predicted == truth), known)
-        )
-    else:
-        labelled = [truth == value for value in range(values)]
-        counts = np.stack([own.sum(axis=0) for own in labelled])
-        hits = np.stack([(own & (predicted == value)).sum(axis=0) for value, own in enumerate(labelled)])
-    return np.where(counts > 0, hits / counts.clip(1), np.nan)
+        hits = np.bincount(truth[known & (predicted == truth)], minlength=values)
+        return hits, np.bincount(truth[known], minlength=values)
+    labelled = [truth == value for value in range(values)]
+    hits = np.stack([(own & (predicted == value)).sum(axis=0) for value, own in enumerate(labelled)])
+    return hits, np.stack([own.sum(axis=0) for own in labelled])
 
 
 def mean_known(values: np.ndarray) -> float:
@@ -43,8 +46,7 @@ def finding_values(columns: np.ndarray, rules: Rules) -> np.ndarray:
 
 def finding_balanced_accuracies(present: np.ndarray, truth: np.ndarray, rules: Rules) -> np.ndarray:
     """Return each finding's mean recall [V], from [N, K]. It is NaN unless the labels have two values."""
-    values = max((len(variable.categories) for variable in rules.categorical), default=2)
-    found = recalls(finding_values(present, rules), finding_values(truth, rules), values)
+    found = recalls(finding_values(present, rules), finding_values(truth, rules), _most_values(rules))
     count = (~np.isnan(found)).sum(axis=0)
     return np.where(count > 1, np.nansum(found, axis=0) / count.clip(1), np.nan)
 
@@ -55,3 +57,24 @@ def overall_accuracy(
     """Return the mean of the class's and the findings' balanced accuracy."""
     of_findings = mean_known(finding_balanced_accuracies(present, findings, rules))
     return float(np.nan_to_num(mean_known(np.array([balanced_accuracy(predicted, classes), of_findings]))))
+
+
+def overall_standard_error(
+    predicted: np.ndarray, present: np.ndarray, classes: np.ndarray, findings: np.ndarray, rules: Rules
+) -> float:
+    """Return the standard error of `overall_accuracy`, taking each recall as an independent proportion."""
+    of_class = (each[:, None] for each in _hits_and_counts(predicted, classes, len(rules.classes)))
+    of_findings = _hits_and_counts(
+        finding_values(present, rules), finding_values(findings, rules), _most_values(rules)
+    )
+    variances = []
+    for (hits, counts), fewest in ((of_class, 1), (of_findings, 2)):
+        values = (counts > 0).sum(axis=0)
+        if (scored := values >= fewest).any():
+            of_recalls = hits * (counts - hits) / counts.clip(1).astype(float) ** 3
+            variances.append((of_recalls.sum(axis=0)[scored] / values[scored] ** 2).mean() / scored.sum())
+    return float(np.sqrt(sum(variances)) / max(len(variances), 1))
+
+
+def _most_values(rules: Rules) -> int:
+    return max((len(variable.categories) for variable in rules.categorical), default=2)

@@ -20,7 +20,7 @@ from lagrange_consistency.settings import DEFAULT_REGULARIZER, SHORTCUT, Limits
 from lagrange_consistency.shortcuts.replacement import logit_change
 from lagrange_consistency.training.facts import Facts, FactTable
 from lagrange_consistency.training.own_constraints import check_names, fitted
-from lagrange_consistency.training.scores import overall_accuracy
+from lagrange_consistency.training.scores import overall_accuracy, overall_standard_error
 
 
 class Validator:
@@ -85,18 +85,17 @@ class Validator:
 
     def accuracy(self, outputs: Outputs, rows: np.ndarray) -> float:
         """Return what models are chosen by: the mean of the class's and the findings' balanced accuracy."""
-        cohort = self.cohort
-        predicted, present = decide(outputs.classes, outputs.findings, cohort.rules)
-        labels = cohort.classes[rows], cohort.findings[rows]
-        return overall_accuracy(predicted.numpy(), present.numpy(), *labels, cohort.rules)
+        return overall_accuracy(*self._decisions_and_labels(outputs, rows), self.cohort.rules)
 
     def score(self, logits: Sequence[Tensor], counter: RateCounter) -> ValidationScore:
         """Score the decoded logits of the whole validation split."""
-        outputs = self.outputs(logits, self.rows)
+        outputs, rules = self.outputs(logits, self.rows), self.cohort.rules
+        compared = self._decisions_and_labels(outputs, self.rows)
         return ValidationScore(
             counter.read(outputs, self.cohort.groups[self.rows]),
-            self.accuracy(outputs, self.rows),
-            inconsistent(outputs.classes, outputs.findings, self.cohort.rules).double().mean().item(),
+            overall_accuracy(*compared, rules),
+            inconsistent(outputs.classes, outputs.findings, rules).double().mean().item(),
+            overall_standard_error(*compared, rules),
         )
 
     def counted(self, counter: RateCounter, rows: np.ndarray) -> dict[str, np.ndarray]:
@@ -105,6 +104,12 @@ class Validator:
         by_class = {rate.name for rate in counter.rates if not rate.overall and rate.column is None}
         pairs = zip(counter.names, one, other, strict=True)
         return {name: rows[a] for name, a, b in pairs if name not in by_class and np.array_equal(a, b)}
+
+    def _decisions_and_labels(
+        self, outputs: Outputs, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        predicted, present = decide(outputs.classes, outputs.findings, self.cohort.rules)
+        return predicted.numpy(), present.numpy(), self.cohort.classes[rows], self.cohort.findings[rows]
 
     def _fixed_targets(self, counter: RateCounter) -> dict[str, float]:
         if not len(self.rows):

@@ -9,6 +9,7 @@ from torch.nn.functional import softplus
 
 from lagrange_consistency import EDEMA, BatchBudget, Budget, Comparison, InputError, Limits, Outputs, Problem
 from lagrange_consistency.budget.counting import MeasuredRates
+from lagrange_consistency.methods.method import ValidationScore
 
 PROBLEM = Problem(EDEMA, Limits.of(0.05), "true-max", Budget(EDEMA, 0.05).counter)
 READING = MeasuredRates(np.array([0.2, 0.1]), np.array([0.04, 0.04]))
@@ -112,3 +113,15 @@ def test_the_repaired_lagrangian_never_trains_under_a_tight_budget(eps, trained_
     with_rules, without = method("lagrangian-repaired").trainings(problem)
     assert with_rules.limits == Limits.of(trained_at, shortcut=0.01)
     assert (with_rules.method.name, without.method.name) == ("lagrangian", "unconstrained")
+
+
+@pytest.mark.parametrize(
+    ("lead", "rate_without", "chosen"), [(0.02, 0.0, 0), (0.004, 0.0, 1), (-0.02, 0.0, 1), (-0.02, 0.2, 0)]
+)
+def test_the_repaired_lagrangian_needs_a_lead_beyond_chance_or_a_budget_that_repair_misses(
+    lead, rate_without, chosen
+):
+    def score(rate, accuracy):
+        return ValidationScore(MeasuredRates(np.array([rate]), np.array([0.05])), accuracy, 0.0, 0.01)
+
+    assert method("lagrangian-repaired").choose([score(0.0, 0.7 + lead), score(rate_without, 0.7)]) == chosen
