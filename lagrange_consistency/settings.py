@@ -99,7 +99,7 @@ class Recipe:
     freeze: DisallowNone[bool | None] = None
     """Train only the heads, on cached features. Default: on a CPU, for large images, with DINOv2-small."""
     self_training: DisallowNone[bool | None] = None
-    """Also learn confident answers on a stronger view. Default: if a pretrained timm model is fine-tuned."""
+    """Also learn its own answers on a stronger view. Default: if a pretrained timm model is fine-tuned."""
     normalisation: Literal["data", "backbone"] | None = None
     """Whose mean and std normalise the pixels. Default: the backbone's if frozen, a ViT or a ConvNeXt."""
     architecture: Literal["joint", "bottleneck", "class-only"] = "joint"

@@ -42,11 +42,13 @@ class Batch(NamedTuple):
 class Sampler:
     """A sampler draws training rows, weighted so that all values of a label count equally in the loss.
 
-    By default half of a batch has labels and half is any image, so the rules cover unlabelled ones.
+    The first `labelled_share` of a batch has labels. The rest is any image, so rules cover unlabelled ones.
     With `one_label`, as in the thesis, each step draws one label and only images that have it.
     """
 
-    def __init__(self, cohort: Cohort, batch_size: int, one_label: bool) -> None:
+    def __init__(
+        self, cohort: Cohort, batch_size: int, one_label: bool, labelled_share: float = LABELLED_SHARE
+    ) -> None:
         self.rows, self.batch_size, self.one_label = cohort.rows("train"), batch_size, one_label
         rules = cohort.rules
         of_findings = finding_values(cohort.findings[self.rows], rules)
@@ -66,7 +68,7 @@ class Sampler:
         for having, importance in zip(self.having, self.importance, strict=True):
             labelled[having] += importance / max(len(having), 1) / (self.importance.sum() or 1)
         self.cumulative = np.cumsum(labelled)
-        self.labelled_count = round(LABELLED_SHARE * batch_size)
+        self.labelled_count = round(labelled_share * batch_size)
         share = self.labelled_count / batch_size
         self.chance = chance = share * labelled + (1 - share) / len(self.rows)
 

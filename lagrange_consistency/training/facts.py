@@ -33,6 +33,7 @@ class FactTable:
         cohort = self.cohort = dataset.cohort
         self.subgroup_values, self.subgroups = subgroups(cohort, by_column)
         self.marked = np.zeros(len(cohort.names), bool) if dataset.masks is None else dataset.masks.marked
+        self.lacks_labels = bool((cohort.classes < 0).any() or (cohort.findings < 0).any())
         self.codes: dict[str, Codes | None] = {}
         self.columns = np.zeros((len(cohort.names), 0), np.float32)
         if with_columns:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
@@ -18,7 +17,7 @@ from lagrange_consistency.shortcuts.replacement import logit_change
 from lagrange_consistency.training.augment import augment
 from lagrange_consistency.training.batches import Batch
 from lagrange_consistency.training.facts import Facts, FactTable
-from lagrange_consistency.training.self_training import pseudo_label_loss, strong_view
+from lagrange_consistency.training.self_training import pseudo_label_loss, strong_view, teacher_probabilities
 
 Logits = tuple[Tensor, Tensor]
 
@@ -31,7 +30,7 @@ class Objective:
         facts: The table that the batches' facts come from.
         term: The method's loss term, if one counts in this phase.
         penalty: The name of the explanation penalty, if the term needs one.
-        teacher: What gives the answers in self-training: the network alone, or with the rules.
+        teacher: What gives the targets in self-training: the network alone, or with the rules.
     """
 
     facts: FactTable
@@ -41,22 +40,20 @@ class Objective:
 
     def of_images(self, network: Network, batch: Batch) -> tuple[Tensor, Tensor]:
         pixels, masks = augment(batch.inputs, batch.changes, batch.masks)
-        images, explanation, second = network.normalise(pixels), None, None
-        strong = network.normalise(strong_view(batch.inputs, batch.changes[:, 8:])) if self.teacher else None
+        rules, targets, explanation = self.facts.cohort.rules, None, None
+        if self.teacher:
+            if self.facts.lacks_labels:
+                targets = teacher_probabilities(network, pixels, rules, self.teacher == "rules")
+            pixels, masks = strong_view(batch.inputs, batch.changes[:, 8:], batch.masks)
+        images = network.normalise(pixels)
         if masks is not None and self.penalty is not None:
             model = partial(network.of_normalised, quick=self.penalty == "replacement")
             logits, explanation = PENALTIES[self.penalty](model, images, masks)
-            second = None if strong is None else network.of_normalised(strong, quick=True)
-        elif strong is None:
-            logits = network.of_normalised(images, quick=True)
         else:
-            both = network.of_normalised(torch.cat([images, strong]), quick=True)
-            logits, second = zip(*(part.chunk(2) for part in both), strict=True)
+            logits = network.of_normalised(images, quick=True)
         total, classification = self._total(logits, explanation, batch)
-        if second is not None:
-            rules = self.facts.cohort.rules
-            total = total + classification_loss(second, batch.labels, batch.weights, rules)
-            total = total + pseudo_label_loss(logits, second, batch.labels, rules, self.teacher == "rules")
+        if targets is not None:
+            total = total + pseudo_label_loss(logits, targets, batch.labels, rules)
         return total, classification
 
     def of_features(self, heads: Heads, batch: Batch) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
-"""In self-training, a network learns its own confident answers again on a more strongly changed view.
+"""In self-training, a network learns its own probabilities again on a more strongly changed view.
 
-That makes use of images without labels, as in FixMatch (Sohn et al., 2020). It keeps no state.
+That makes use of images without labels, as in UDA (Xie et al., 2020). The targets stay as unsure as the
+network is. Rounding them to answers would fix its early mistakes, and erase a class that overlaps others.
 """
 
 from dataclasses import replace
@@ -9,74 +10,83 @@ from functools import lru_cache
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torch.nn.functional import avg_pool2d, cross_entropy, logsigmoid
 
 from lagrange_consistency.data.schema import Augmentation
 from lagrange_consistency.logic.findings import log_odds
 from lagrange_consistency.logic.marginals import marginals
 from lagrange_consistency.logic.rules import Rules
+from lagrange_consistency.models.network import Network
 from lagrange_consistency.training.augment import augment, draw_changes
 
-CONFIDENT = 0.9  # the probability above which an answer is learnt
+LABELLED_SHARE = 0.25  # of a batch; these images are drawn for their labels, and keep their ordinary view
 RULE_STRENGTH = 5.0  # a teacher that knows the rules divides a probability by e^5 for each broken rule
-CUT_OUT = 0.3  # the side of the square that is painted over, as a share of the image's side
-TINT = 0.02  # the largest shift of each colour, as a share of white
+FINDINGS_WEIGHT = 2.0  # of the findings together, beside the class's 1
+GAIN, TINT = 0.08, 0.02  # the largest change of each colour: as a share of itself, and of white
 
 
-def draw_strong_changes(count: int, amounts: Augmentation, rng: np.random.Generator) -> np.ndarray:
-    """Draw [count, 13]: changes as `augment` takes them, the centre of a cut-out, and a shift of each colour.
+def draw_strong_changes(ordinary: np.ndarray, amounts: Augmentation, rng: np.random.Generator) -> np.ndarray:
+    """Draw [B, 15]: changes as `augment` takes them, a gain and a tint of each colour, and an amount of blur.
 
-    Flips and turns stay as the task allows them, and an amount that it sets to 0 stays 0.
+    The batch's labelled share keeps its `ordinary` changes [B, 8]. Flips and turns stay as the task allows
+    them, and an amount that it sets to 0 stays 0. Nothing is painted over, since that can hide a lesion.
     """
+    count, kept = len(ordinary), round(LABELLED_SHARE * len(ordinary))
     stronger = replace(
         amounts,
         shift=min(2 * amounts.shift, max(amounts.shift, 0.25)),
         zoom=min(2 * amounts.zoom, max(amounts.zoom, 0.5)),
         contrast=min(4 * amounts.contrast, max(amounts.contrast, 0.5)),
     )
-    tint = rng.uniform(-1, 1, (count, 3)) * 255 * min(TINT, 2 * amounts.brightness)
-    drawn = [draw_changes(count, stronger, rng), rng.random((count, 2)), tint]
-    return np.concatenate(drawn, axis=1, dtype=np.float32)
+    gain, tint = rng.uniform(-1, 1, (2, count, 3))
+    changes = np.hstack(
+        [
+            draw_changes(count, stronger, rng),
+            gain * min(GAIN, 2 * amounts.contrast),
+            tint * 255 * min(TINT, 2 * amounts.brightness),
+            rng.uniform(-1, 1, (count, 1)).clip(0),  # half of the images stay sharp
+        ],
+        dtype=np.float32,
+    )
+    changes[:kept, :8], changes[:kept, 8:] = ordinary[:kept], 0
+    return changes
 
 
-def strong_view(images: Tensor, changes: Tensor) -> Tensor:
-    """Turn uint8 [B, S, S, channels] into float [B, channels, S, S], by `draw_strong_changes`."""
-    ordinary, centres, tint = changes.split([8, 2, 3], dim=1)
-    pixels, size = augment(images, ordinary)[0], images.shape[1]
-    places = (torch.arange(size, device=pixels.device) + 0.5) / size
-    down, across = ((places - centres[:, :, None]).abs() < CUT_OUT / 2).unbind(dim=1)
-    covered = down[:, None, :, None] & across[:, None, None, :]
-    pixels = torch.where(covered, pixels.mean(dim=(2, 3), keepdim=True), pixels)
-    return pixels + tint[:, : pixels.shape[1], None, None]
+def strong_view(images: Tensor, changes: Tensor, masks: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+    """Return what `augment` does, for the changes of `draw_strong_changes`."""
+    pixels, masks = augment(images, changes, masks)
+    gain, tint, blur = (part[:, : pixels.shape[1], None, None] for part in changes[:, 8:].split(3, dim=1))
+    pixels = pixels * (1 + gain) + tint
+    return pixels.lerp(avg_pool2d(pixels, 3, stride=1, padding=1, count_include_pad=False), blur), masks
+
+
+@torch.no_grad()
+def teacher_probabilities(
+    network: Network, pixels: Tensor, rules: Rules, knows_rules: bool
+) -> tuple[Tensor, Tensor]:
+    """Return the probabilities of the classes [B, C] and the findings [B, K], in evaluation mode.
+
+    With `knows_rules`, answers that break a rule together become less probable.
+    """
+    network.eval()
+    try:
+        logits = network.heads(network.features(pixels))
+    finally:
+        network.train()
+    return marginals(*logits, rules, RULE_STRENGTH if knows_rules else 0.0)
 
 
 def pseudo_label_loss(
-    first: tuple[Tensor, Tensor],
-    second: tuple[Tensor, Tensor],
-    labels: Tensor,
-    rules: Rules,
-    knows_rules: bool,
+    logits: tuple[Tensor, Tensor], targets: tuple[Tensor, Tensor], labels: Tensor, rules: Rules
 ) -> Tensor:
-    """Return the cross entropy of the second view's logits against the first view's confident answers.
-
-    Only answers whose label [B, 1 + K] is unknown count. The findings together weigh as much as the class.
-    With `knows_rules`, the answers are those that are most probable given the rules.
-    """
-    of_classes, of_findings = marginals(*first, rules, RULE_STRENGTH if knows_rules else 0.0)
-    unknown = labels < 0
-    sureness, answers = of_classes.max(dim=1)
-    counts = (sureness > CONFIDENT) & unknown[:, 0]
-    loss = (cross_entropy(second[0], answers, reduction="none") * counts).sum()
+    """Return the cross entropy against the teacher's probabilities, where a label [B, 1 + K] is unknown."""
+    (classes, findings), (of_classes, of_findings), unknown = logits, targets, labels < 0
+    loss = (cross_entropy(classes, of_classes, reduction="none") * unknown[:, 0]).sum()
     if rules.findings:
-        present = of_findings > CONFIDENT
-        counts = (present | ((of_findings < 1 - CONFIDENT) & _is_binary(rules, labels.device))) & unknown[
-            :, 1:
-        ]
-        # On a chosen category's log odds, the binary cross entropy is that of the finding's softmax.
-        errors = binary_cross_entropy_with_logits(
-            log_odds(second[1], rules), present.float(), counts.float(), reduction="sum"
-        )
-        loss = loss + errors / len(rules.variables)
+        # A category's log odds give its softmax probability, and its absence is another category's presence.
+        odds, of_absence = log_odds(findings, rules), (1 - of_findings) * _is_binary(rules, labels.device)
+        errors = -(of_findings * logsigmoid(odds) + of_absence * logsigmoid(-odds))
+        loss = loss + FINDINGS_WEIGHT * (errors * unknown[:, 1:]).sum() / len(rules.variables)
     return loss / len(labels)
 
 

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch import nn
 from torch.nn.functional import cross_entropy
 
 from lagrange_consistency import Limits, Recipe, Rules
@@ -12,8 +13,15 @@ from lagrange_consistency.data.schema import Augmentation
 from lagrange_consistency.methods.lagrangian import Lagrangian
 from lagrange_consistency.methods.method import Training
 from lagrange_consistency.methods.unconstrained import Unconstrained
+from lagrange_consistency.models.network import Network
+from lagrange_consistency.training.augment import augment, draw_changes
 from lagrange_consistency.training.defaults import make_plan
-from lagrange_consistency.training.self_training import draw_strong_changes, pseudo_label_loss, strong_view
+from lagrange_consistency.training.self_training import (
+    draw_strong_changes,
+    pseudo_label_loss,
+    strong_view,
+    teacher_probabilities,
+)
 from lagrange_consistency.training.trainer import Trainer, objective_of
 from lagrange_consistency.training.validation import Validator
 
@@ -39,29 +47,49 @@ def weights(module):
     return torch.cat([each.detach().flatten() for each in module.parameters()])
 
 
-def gradients(classes, findings, labels=UNKNOWN, knows_rules=False):
-    second = torch.zeros(1, 2, requires_grad=True), torch.zeros(1, 4, requires_grad=True)
-    first = torch.tensor([classes]), torch.tensor([findings])
-    pseudo_label_loss(first, second, labels, RULES, knows_rules).backward()
-    return [each.grad[0].sign().tolist() for each in second]
+def gradients(logits, targets, labels=UNKNOWN):
+    logits = [each.clone().requires_grad_() for each in logits]
+    pseudo_label_loss(logits, targets, labels, RULES).backward()
+    return [each.grad[0] for each in logits]
 
 
-def test_only_confident_answers_without_a_label_are_learnt():
-    assert gradients([5.0, 0], [-5.0, 0, 5, 0]) == [[-1, 1], [1, 1, -1, 1]]
-    assert gradients([1.0, 0], [1.0, 0, 0, -9]) == [[0, 0], [0, 0, 0, 0]]
-    assert gradients([5.0, 0], [-5.0, 0, 5, 0], torch.tensor([[1, -1, 1, 0, 0]])) == [[0, 0], [1, 0, 0, 0]]
+def network_that_says(classes, findings):
+    network = Network(nn.Sequential(nn.BatchNorm2d(1), nn.Flatten()), 1, 1, RULES, False)
+    nn.init.zeros_(network.heads.linear.weight)
+    network.heads.linear.bias.data = torch.tensor(classes + findings)
+    return network
+
+
+def test_only_what_has_no_label_is_learnt():
+    logits = torch.zeros(1, 2), torch.zeros(1, 4)
+    targets = torch.tensor([[0.6, 0.4]]), torch.tensor([[0.3, 0.1, 0.8, 0.1]])
+    for labels, expected in [
+        (UNKNOWN, [[-1, 1], [1, 1, -1, 1]]),
+        (torch.tensor([[1, -1, 1, 0, 0]]), [[0, 0], [1, 0, 0, 0]]),
+    ]:
+        assert [each.sign().tolist() for each in gradients(logits, targets, labels)] == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_network_that_agrees_with_itself_gets_no_surer(seed):
+    logits = (3 * torch.randn(1, 6, generator=torch.Generator().manual_seed(seed))).split([2, 4], dim=1)
+    network = network_that_says(*(each[0].tolist() for each in logits))
+    targets = teacher_probabilities(network, torch.ones(1, 1, 1, 1), RULES, knows_rules=False)
+    assert torch.cat(gradients(logits, targets)).abs().max() < 1e-5
 
 
 def test_a_category_is_learnt_by_its_softmax():
-    first = torch.zeros(1, 2), torch.tensor([[0.0, 0, 9, 0]])
-    second = torch.zeros(1, 2), torch.tensor([[0.0, 1, -1, 2]])
-    expected = cross_entropy(second[1][:, 1:], torch.tensor([1])) / 2
-    assert pseudo_label_loss(first, second, UNKNOWN, RULES, False).item() == pytest.approx(expected.item())
+    logits = torch.zeros(1, 2), torch.tensor([[0.0, 1, -1, 2]])
+    targets = torch.tensor([[0.5, 0.5]]), torch.tensor([[0.5, 0.2, 0.7, 0.1]])
+    found = pseudo_label_loss(logits, targets, torch.tensor([[0, 0, -1, -1, -1]]), RULES)
+    assert found.item() == pytest.approx(cross_entropy(logits[1][:, 1:], targets[1][:, 1:]).item())
 
 
 def test_the_rules_settle_an_answer_that_the_network_is_unsure_of():
-    assert gradients([0.0, 0], [9.0, 0, 0, 0])[0] == [0, 0]
-    assert gradients([0.0, 0], [9.0, 0, 0, 0], knows_rules=True)[0] == [1, -1]
+    network, pixels = network_that_says([0.0, 0], [9.0, 0, 0, 0]), torch.ones(2, 1, 1, 1)
+    alone, with_rules = (teacher_probabilities(network, pixels, RULES, each)[0] for each in (False, True))
+    assert alone[0, 1] == pytest.approx(0.5) and with_rules[0, 1] > 0.99
+    assert network.training and not network.backbone[0].running_mean.any()
 
 
 def test_only_methods_that_train_on_the_rules_get_their_teacher(dataset):
@@ -70,14 +98,27 @@ def test_only_methods_that_train_on_the_rules_get_their_teacher(dataset):
     assert teachers == ["network", "network", "rules"]
 
 
-def test_a_strong_view_keeps_what_the_task_holds_still_and_covers_one_square():
-    images = torch.from_numpy(np.random.default_rng(0).integers(0, 256, (16, 20, 20, 3), dtype=np.uint8))
-    changes = draw_strong_changes(16, Augmentation(False, False, 0, 0, 0, 0, 0), np.random.default_rng(0))
-    changed = (
-        (strong_view(images, torch.from_numpy(changes)) - images.permute(0, 3, 1, 2)).abs() > 0.01
-    ).any(1)
-    assert torch.equal(changed, changed.any(1)[:, None] & changed.any(2)[:, :, None])
-    assert changed.sum(dim=(1, 2)).min() >= 9 and changed.sum(dim=(1, 2)).max() == 36
+def views(amounts, channels):
+    rng = np.random.default_rng(0)
+    images = torch.from_numpy(rng.integers(0, 256, (32, 20, 20, channels), dtype=np.uint8))
+    masks, ordinary = images[..., :1] > 127, draw_changes(32, amounts, rng)
+    strong = torch.from_numpy(draw_strong_changes(ordinary, amounts, rng))
+    return augment(images, torch.from_numpy(ordinary), masks), strong_view(images, strong, masks), strong
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_strong_view_only_blurs_what_the_task_holds_still(channels):
+    (ordinary, _), (strong, _), changes = views(Augmentation(False, False, 0, 0, 0, 0, 0), channels)
+    sharp = changes[:, -1] == 0
+    assert 8 < sharp.sum() < 28 and torch.equal(strong[sharp], ordinary[sharp])
+    assert (strong[~sharp].std(dim=(1, 2, 3)) < ordinary[~sharp].std(dim=(1, 2, 3))).all()
+
+
+def test_the_labelled_share_keeps_its_ordinary_view_and_masks_follow_the_strong_one():
+    (ordinary, _), (strong, masks), changes = views(Augmentation(True, True, 90, 0.1, 0.1, 0, 0), 1)
+    assert (strong == ordinary).flatten(1).all(dim=1).tolist() == [True] * 8 + [False] * 24
+    sharp = changes[:, -1] == 0
+    assert torch.equal(masks[sharp], strong[sharp] > 127.5)
 
 
 def test_a_training_resumes_from_the_shared_warm_up(dataset):
@@ -93,8 +134,7 @@ def test_a_training_resumes_from_the_shared_warm_up(dataset):
     assert not torch.equal(weights(whole.network), weights(plain.network))
 
 
-def test_micro_batches_give_the_whole_batch_its_gradient(dataset, monkeypatch):
-    monkeypatch.setattr("lagrange_consistency.training.self_training.CONFIDENT", 0.3)
+def test_micro_batches_give_the_whole_batch_its_gradient(dataset):
     unlabelled = np.where(dataset.cohort.split[:, None] == "train", -1, dataset.cohort.findings)
     dataset = replace(dataset, cohort=replace(dataset.cohort, findings=unlabelled))
     found = []
@@ -104,6 +144,18 @@ def test_micro_batches_give_the_whole_batch_its_gradient(dataset, monkeypatch):
         found.append(run.network.heads.linear.weight.grad)
     assert found[0][4:].abs().max() > 1e-4  # the findings have no labels, so this is self-training's
     assert torch.allclose(*found, atol=1e-6)
+
+
+def test_a_task_with_every_label_needs_no_teacher(dataset):
+    cohort = replace(
+        dataset.cohort, classes=dataset.cohort.classes.clip(0), findings=dataset.cohort.findings.clip(0)
+    )
+    skipping, asking = (trainer(replace(dataset, cohort=cohort)) for _ in range(2))
+    assert not skipping.validator.facts.lacks_labels
+    asking.validator.facts.lacks_labels = True
+    for run in (skipping, asking):
+        run.run(3)
+    assert torch.equal(weights(skipping.network), weights(asking.network))
 
 
 def test_the_heads_have_their_own_learning_rate(dataset):

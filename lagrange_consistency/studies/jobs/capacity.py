@@ -46,7 +46,7 @@ def capacity_for(plan: Plan, image_size: int, jobs: int | None) -> Capacity:
         threads = max(1, cores // jobs)
         return Capacity(jobs, jobs * threads, threads, threads, gpus)
 
-    pixels = plan.batch_size // plan.accumulate * image_size**2 * (2 if plan.self_training else 1)
+    pixels = plan.batch_size // plan.accumulate * image_size**2
     needed = PROCESS_BYTES + pixels * PIXEL_BYTES[plan.is_small]
     free = SHARE_OF_FREE * psutil.virtual_memory().available
     if plan.freeze:  # heads are trained on the CPU, and are too small for a second thread
