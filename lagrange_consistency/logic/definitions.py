@@ -12,6 +12,7 @@ _RESULTS_COLUMNS = """
     accuracy balanced_accuracy auc f1 finding_accuracy finding_balanced_accuracy auc_unmarked f1_unmarked
     validation_accuracy within_target target_used training trainings weights seconds run_id predictions
     model backbone learning_rate weight_decay batch_size regularizer code changed near_chance auc_low auc_high
+    head_learning_rate freeze self_training
 """
 RESERVED = frozenset(_RESULTS_COLUMNS.split())
 """Names that the results' tables use for columns of their own, as they do any name that ends in "_upper"."""

@@ -141,10 +141,11 @@ def trials(tried: pd.DataFrame, chosen: pd.DataFrame, findings: bool) -> Table:
         first, used = own.iloc[0], own["target_used"].max()
         best = own["training"].isin(chosen.get("training", [])).all()
         name = " ".join(f"{'eps ' * (each == 'eps')}{first[each]}" for each in [*varied, "trial"])
+        how = ", frozen" if first["freeze"] else ", self-trained" if first["self_training"] else ""
         body.append(
             [
                 Cell(name, "chosen" if best else "", "good" if best else ""),
-                Cell(first["backbone"], first["regularizer"]),
+                Cell(first["backbone"] + how, first["regularizer"]),
                 Cell(f"{first['learning_rate']:.3g}", f"{first['weight_decay']:.3g}"),
                 Cell(str(first["batch_size"])),
                 _spread(own["validation_accuracy"].mean(), own["validation_accuracy"].std()),

@@ -23,7 +23,10 @@ TABLES = {  # each table's first columns; results.csv is written last, so a fold
         *("run_id", "predictions", "model"),
     ],
 }
-TUNED = ("backbone", "learning_rate", "weight_decay", "batch_size", "regularizer")  # in trials.csv
+TUNED = (  # the settings that `tune` can choose, which are columns of trials.csv
+    *("backbone", "learning_rate", "weight_decay", "batch_size", "regularizer"),
+    *("head_learning_rate", "freeze", "self_training"),
+)
 TEXT_COLUMNS = (
     *("method", "run_id", "predictions", "model", "training", "weights", "collapsed", "verdict", "code"),
     *("name", "rule", "column", "subgroup", "finding", "backbone"),

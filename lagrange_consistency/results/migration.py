@@ -34,7 +34,7 @@ def upgraded_manifest(old: dict[str, Any]) -> dict[str, Any]:
     plan = {"ranks": 1, "accumulate": 1, "precision": "auto"} | old["plan"]
     warm_up = settings["warm_up"] or (0.5 if plan["warm_up_steps"] == plan["steps"] // 2 else 0.1)
     plan |= {"warm_up": warm_up * (settings["warm_up"] != 0), "image_size": old["preprocessing"]["size"]}
-    plan |= RECIPE_OF_FORMAT_1 | {"head_learning_rate": plan["learning_rate"]}
+    plan |= _recipe_added(plan)
     added = {"format": FORMAT, "first_format": 1, "code": CODE_OF_FORMAT_1, "absent_classes": {}}
     return old | added | {"settings": settings, "methods": methods, "plan": plan}
 
@@ -43,6 +43,8 @@ def upgraded_table(name: str, table: pd.DataFrame, manifest: dict[str, Any]) -> 
     """Return a table of format 1 with the columns that format 2 added. One that has them stays as it is."""
     if name == "results" and "code" not in table:
         return table.assign(code=CODE_OF_FORMAT_1)
+    if name == "trials" and "freeze" not in table:
+        return table.assign(**{key: value for key, value in _recipe_added(table).items() if key in TUNED})
     if name == "budgets" and "rule" not in table:
         about = pd.DataFrame([_about_budget(each) for each in table["name"]], columns=TABLES[name][-3:])
         return pd.concat([table, about], axis=1).assign(pooled=bool(manifest["settings"].get("folds")))
@@ -51,13 +53,18 @@ def upgraded_table(name: str, table: pd.DataFrame, manifest: dict[str, Any]) -> 
 
 def upgraded_record(record: dict[str, Any]) -> dict[str, Any]:
     """Return a training's record of format 1 with the keys that format 2 added."""
-    return {"code": CODE_OF_FORMAT_1} | record
+    return {"code": CODE_OF_FORMAT_1} | record | {"plan": _recipe_added(record["plan"]) | record["plan"]}
 
 
 def training_key(record: dict[str, Any]) -> tuple[Any, ...]:
     """Return what tells a study's trainings apart. Format 1 hashed their names in another way."""
     recipe = (record["plan"][name] for name in TUNED)
     return record["method"], record["seed"], record["fold"], tuple(record["weights"]), record["eps"], *recipe
+
+
+def _recipe_added(old: dict[str, Any] | pd.DataFrame) -> dict[str, Any]:
+    """Return the settings that format 1 had no names for, for a plan or for a table of trials."""
+    return RECIPE_OF_FORMAT_1 | {"head_learning_rate": old["learning_rate"]}
 
 
 def _about_budget(name: str) -> tuple[str, str, str]:

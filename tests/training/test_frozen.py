@@ -15,16 +15,17 @@ from lagrange_consistency import (
     Tuning,
     compare,
     load_model,
-    storage,
     tune,
 )
 from lagrange_consistency.data.cohort import read_cohort
 from lagrange_consistency.data.dataset import Masks
 from lagrange_consistency.data.loading import load_dataset
+from lagrange_consistency.export import recipes
 from lagrange_consistency.methods.lagrangian import Lagrangian
 from lagrange_consistency.methods.method import Training
 from lagrange_consistency.models.network import Heads
 from lagrange_consistency.models.pooling import PooledBackbone, _extremes
+from lagrange_consistency.report import tables
 from lagrange_consistency.training import checkpoints, defaults
 from lagrange_consistency.training.defaults import FROZEN_BACKBONE, frozen_by_default, make_plan
 from lagrange_consistency.training.frozen import fitting
@@ -103,9 +104,14 @@ def test_a_saved_model_predicts_what_was_scored(small_phantom, tmp_path, quiet, 
 @pytest.mark.usefixtures("no_reporting")
 def test_tune_tries_a_pretrained_backbone_frozen_and_fine_tuned(small_phantom, tmp_path, quiet, weights):
     recipe = Recipe(backbone="test_resnet", backbone_weights=weights, image_size=24, steps=4, finish=False)
-    tune(Tuning(small_phantom, 0.9, out=tmp_path, recipe=recipe, trials=2), quiet)
-    plans = [storage.read_json(file)["plan"] for file in (tmp_path / "trainings").glob("*.json")]
-    assert {(False, True), (True, False)} <= {(each["freeze"], each["self_training"]) for each in plans}
+    results = tune(Tuning(small_phantom, 0.9, out=tmp_path, recipe=recipe, trials=2), quiet)
+    tried = results.trials
+    assert {(False, True), (True, False)} <= set(zip(tried["freeze"], tried["self_training"], strict=True))
+    shown = {line[1].text for line in tables.trials(tried, results.rows, findings=True).rows}
+    assert {"test_resnet, frozen", "test_resnet, self-trained"} <= shown
+    for _, trial in tried.iterrows():
+        described = recipes._recipe(results, results.rows.iloc[0].to_dict() | dict(trial), tried)
+        assert described["freeze"] == recipes.as_text(bool(trial["freeze"]))
 
 
 def test_a_stopped_embedding_resumes_and_a_damaged_one_starts_again(dataset, tmp_path, monkeypatch):
