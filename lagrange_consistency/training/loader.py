@@ -9,7 +9,7 @@ from torch import Tensor
 from lagrange_consistency.data.dataset import Dataset
 from lagrange_consistency.training import ranks, self_training
 from lagrange_consistency.training.augment import draw_changes
-from lagrange_consistency.training.batches import LABELLED_SHARE, Batch, Sampler
+from lagrange_consistency.training.batches import Batch, Sampler
 from lagrange_consistency.training.defaults import Plan
 from lagrange_consistency.training.device import seed_device, send, take
 from lagrange_consistency.training.facts import FactTable
@@ -26,8 +26,11 @@ class BatchLoader:
     def __init__(self, dataset: Dataset, facts: FactTable, plan: Plan, seed: int) -> None:
         self.masks, self.facts, self.plan, self.seed = dataset.masks, facts, plan, seed
         self.device = torch.device(plan.device)
-        share = self_training.LABELLED_SHARE if plan.self_training else LABELLED_SHARE
-        self.sampler = Sampler(dataset.cohort, plan.batch_size, plan.one_label, share)
+        sampling = dataset.cohort, plan.batch_size, plan.one_label
+        self.sampler = Sampler(*sampling)
+        self._self_training_sampler = (
+            Sampler(*sampling, self_training.LABELLED_SHARE) if plan.self_training else self.sampler
+        )
         self.images = on_device(dataset.images, self.device) if plan.images_on_device else dataset.images
         size = dataset.images[0].nbytes * plan.batch_size // plan.ranks
         self._steps_ahead = int(np.clip(_AHEAD_BYTES // size, 1, _AHEAD_STEPS))
@@ -49,9 +52,11 @@ class BatchLoader:
         for step in steps:
             rng = np.random.default_rng((self.seed, step))
             seeds.append(int(rng.integers(2**63)) + rank)
-            batch = [*self.sampler.draw(rng), draw_changes(plan.batch_size, plan.augmentation, rng)]
+            started = step >= self_training.FIRST_STEP
+            sampler = self._self_training_sampler if started else self.sampler
+            batch = [*sampler.draw(rng), draw_changes(plan.batch_size, plan.augmentation, rng)]
             if plan.self_training:
-                strong = self_training.draw_strong_changes(batch[2], plan.augmentation, rng)
+                strong = self_training.draw_strong_changes(batch[2], plan.augmentation, rng, started)
                 batch[2] = np.hstack([batch[2], strong])
             # Every n-th image, so that each micro-batch has its share of the labelled ones.
             drawn += [[part[first::count] for part in batch] for first in range(rank, count, plan.ranks)]

@@ -53,7 +53,8 @@ class Objective:
             logits = network.of_normalised(images, quick=True)
         total, classification = self._total(logits, explanation, batch)
         if targets is not None:
-            total = total + pseudo_label_loss(logits, targets, batch.labels, rules)
+            teacher_weight = batch.changes[0, -1]  # a tensor, so that one captured step serves throughout
+            total = total + teacher_weight * pseudo_label_loss(logits, targets, batch.labels, rules)
         return total, classification
 
     def of_features(self, heads: Heads, batch: Batch) -> tuple[Tensor, Tensor]:

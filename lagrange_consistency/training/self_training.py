@@ -19,19 +19,24 @@ from lagrange_consistency.logic.rules import Rules
 from lagrange_consistency.models.network import Network
 from lagrange_consistency.training.augment import augment, draw_changes
 
+FIRST_STEP = 150  # before it the heads have little to teach, so steps are spent on the labels as usual
 LABELLED_SHARE = 0.25  # of a batch; these images are drawn for their labels, and keep their ordinary view
 RULE_STRENGTH = 5.0  # a teacher that knows the rules divides a probability by e^5 for each broken rule
 FINDINGS_WEIGHT = 2.0  # of the findings together, beside the class's 1
 GAIN, TINT = 0.08, 0.02  # the largest change of each colour: as a share of itself, and of white
 
 
-def draw_strong_changes(ordinary: np.ndarray, amounts: Augmentation, rng: np.random.Generator) -> np.ndarray:
-    """Draw [B, 15]: changes as `augment` takes them, a gain and a tint of each colour, and an amount of blur.
+def draw_strong_changes(
+    ordinary: np.ndarray, amounts: Augmentation, rng: np.random.Generator, started: bool = True
+) -> np.ndarray:
+    """Draw [B, 16]: changes for `augment`, each colour's gain and tint, a blur, and the teacher's weight.
 
-    The batch's labelled share keeps its `ordinary` changes [B, 8]. Flips and turns stay as the task allows
-    them, and an amount that it sets to 0 stays 0. Nothing is painted over, since that can hide a lesion.
+    The batch's labelled share keeps its `ordinary` changes [B, 8], as all of it does until self-training has
+    `started`. Flips and turns stay as the task allows them, and an amount that it sets to 0 stays 0. Nothing
+    is painted over, since that can hide a lesion.
     """
-    count, kept = len(ordinary), round(LABELLED_SHARE * len(ordinary))
+    count = len(ordinary)
+    kept = round(LABELLED_SHARE * count) if started else count
     stronger = replace(
         amounts,
         shift=min(2 * amounts.shift, max(amounts.shift, 0.25)),
@@ -45,17 +50,18 @@ def draw_strong_changes(ordinary: np.ndarray, amounts: Augmentation, rng: np.ran
             gain * min(GAIN, 2 * amounts.contrast),
             tint * 255 * min(TINT, 2 * amounts.brightness),
             rng.uniform(-1, 1, (count, 1)).clip(0),  # half of the images stay sharp
+            np.full((count, 1), started),
         ],
         dtype=np.float32,
     )
-    changes[:kept, :8], changes[:kept, 8:] = ordinary[:kept], 0
+    changes[:kept, :8], changes[:kept, 8:15] = ordinary[:kept], 0
     return changes
 
 
 def strong_view(images: Tensor, changes: Tensor, masks: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
     """Return what `augment` does, for the changes of `draw_strong_changes`."""
     pixels, masks = augment(images, changes, masks)
-    gain, tint, blur = (part[:, : pixels.shape[1], None, None] for part in changes[:, 8:].split(3, dim=1))
+    gain, tint, blur = (part[:, : pixels.shape[1], None, None] for part in changes[:, 8:15].split(3, dim=1))
     pixels = pixels * (1 + gain) + tint
     return pixels.lerp(avg_pool2d(pixels, 3, stride=1, padding=1, count_include_pad=False), blur), masks
 

@@ -184,6 +184,7 @@ def graphs(monkeypatch):
 def test_a_replayed_step_follows_the_batch_the_learning_rate_and_the_multipliers(
     dataset, method, changes, monkeypatch, graphs
 ):
+    monkeypatch.setattr("lagrange_consistency.training.self_training.FIRST_STEP", 20)  # after the capture
     replayed = trained(dataset, method, cuda_graph=True, precision="fp32", **changes)
     assert len(graphs) == 2 + replayed.plan.finish and all(graph.replays > 5 for graph in graphs)
     monkeypatch.setattr("lagrange_consistency.training.capture.EAGER_CALLS", 10**6)

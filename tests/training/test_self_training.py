@@ -38,6 +38,11 @@ def dataset(small_phantom):
     return load_dataset(read_cohort(small_phantom), 24)
 
 
+@pytest.fixture(autouse=True)
+def early_start(monkeypatch):
+    monkeypatch.setattr("lagrange_consistency.training.self_training.FIRST_STEP", 2)
+
+
 def trainer(dataset, training=LAGRANGIAN, **recipe):
     recipe = {"steps": 12, "batch_size": 16, "device": "cpu", "self_training": True} | recipe
     return Trainer(dataset, Validator(dataset), make_plan(Recipe(**recipe), dataset), 0, training)
@@ -109,7 +114,7 @@ def views(amounts, channels):
 @pytest.mark.parametrize("channels", [1, 3])
 def test_a_strong_view_only_blurs_what_the_task_holds_still(channels):
     (ordinary, _), (strong, _), changes = views(Augmentation(False, False, 0, 0, 0, 0, 0), channels)
-    sharp = changes[:, -1] == 0
+    sharp = changes[:, 14] == 0
     assert 8 < sharp.sum() < 28 and torch.equal(strong[sharp], ordinary[sharp])
     assert (strong[~sharp].std(dim=(1, 2, 3)) < ordinary[~sharp].std(dim=(1, 2, 3))).all()
 
@@ -117,7 +122,7 @@ def test_a_strong_view_only_blurs_what_the_task_holds_still(channels):
 def test_the_labelled_share_keeps_its_ordinary_view_and_masks_follow_the_strong_one():
     (ordinary, _), (strong, masks), changes = views(Augmentation(True, True, 90, 0.1, 0.1, 0, 0), 1)
     assert (strong == ordinary).flatten(1).all(dim=1).tolist() == [True] * 8 + [False] * 24
-    sharp = changes[:, -1] == 0
+    sharp = changes[:, 14] == 0
     assert torch.equal(masks[sharp], strong[sharp] > 127.5)
 
 
@@ -140,10 +145,19 @@ def test_micro_batches_give_the_whole_batch_its_gradient(dataset):
     found = []
     for pieces in (1, 4):
         run = trainer(dataset, backbone="lenet", precision="fp32", accumulate=pieces)
-        run.run(1)
+        run.step = 2
+        run.run(3)
         found.append(run.network.heads.linear.weight.grad)
     assert found[0][4:].abs().max() > 1e-4  # the findings have no labels, so this is self-training's
     assert torch.allclose(*found, atol=1e-6)
+
+
+def test_the_first_steps_are_those_without_self_training(dataset):
+    runs = [trainer(dataset, self_training=each) for each in (True, False)]
+    for until, same in ((2, True), (3, False)):
+        for run in runs:
+            run.run(until)
+        assert torch.allclose(*(weights(run.network) for run in runs), atol=1e-6) == same
 
 
 def test_a_task_with_every_label_needs_no_teacher(dataset):
