@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +21,22 @@ REMOVABLE = ("seen", "seen_patients")
 
 def write_file(path: Path, about: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     """Write the file atomically. The same content gives the same bytes."""
-    # Cloning separates tied weights, which safetensors refuses.
+    # Safetensors refuses tied weights, so those are cloned. The rest is written without a copy.
+    users = Counter(each.untyped_storage().data_ptr() for each in tensors.values())
     tensors = {
-        name: each.cpu().clone(memory_format=torch.contiguous_format) for name, each in tensors.items()
+        name: each.to("cpu", copy=users[each.untyped_storage().data_ptr()] > 1).contiguous()
+        for name, each in tensors.items()
     }
     about = json.loads(json.dumps({"format": FORMAT, **about}))
     text = json.dumps(about | {"checksums": _checksums(about, tensors)})
-    storage.write_bytes(path, safetensors.torch.save(tensors, {KEY: text}))
+    with storage.atomic(path) as scratch:
+        scratch.touch()
+        usual_mode = scratch.stat().st_mode  # safetensors makes a file that only its owner can read
+        try:
+            safetensors.torch.save_file(tensors, scratch, {KEY: text})
+        except safetensors.SafetensorError as error:
+            raise OSError(0, str(error), str(path)) from error
+        scratch.chmod(usual_mode)
 
 
 def read_file(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:

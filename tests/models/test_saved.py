@@ -134,6 +134,24 @@ def test_tied_weights_and_lasting_dropout_are_saved(path):
     assert torch.equal(loaded.network.backbone.module.again.bias, model.network.backbone.module.first.bias)
 
 
+def test_a_saved_model_is_as_readable_as_any_other_file(path, picture):
+    model_of().save(path)
+    assert path.stat().st_mode == picture.stat().st_mode
+
+
+def test_a_failed_write_keeps_the_old_model_and_names_the_cause(path):
+    resource = pytest.importorskip("resource")
+    model_of().save(path)
+    before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            model_of().save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert list(path.parent.iterdir()) == [path] and path.read_bytes() == before
+
+
 def test_a_users_method_decides_and_must_be_given_again(path, picture):
     model_of(method=AlwaysSevere()).save(path)
     assert read_file(path)[0]["needs"] == ["method"]
