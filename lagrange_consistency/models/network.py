@@ -70,10 +70,13 @@ class Heads(nn.Module):
         )
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        logits = self.linear(features)
+        return self.after_linear(self.linear(features))
+
+    def after_linear(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Return class and finding logits, from the output of the layer `linear`."""
         if self.from_findings is not None:
             return self.from_findings(logits), logits
-        classes, findings = logits.split(self.sizes, dim=features.ndim - 1)
+        classes, findings = logits.split(self.sizes, dim=logits.ndim - 1)
         return classes, findings
 
 

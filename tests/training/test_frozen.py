@@ -31,7 +31,7 @@ from lagrange_consistency.training.defaults import FROZEN_BACKBONE, frozen_by_de
 from lagrange_consistency.training.frozen import fitting
 from lagrange_consistency.training.frozen.features import FeatureCache
 from lagrange_consistency.training.frozen.projection import Projection
-from lagrange_consistency.training.frozen.trainer import FrozenTrainer
+from lagrange_consistency.training.frozen.trainer import BLEND, FrozenTrainer, _blended
 from lagrange_consistency.training.validation import Validator
 
 QUICK = {"freeze": True, "steps": 30, "batch_size": 32, "device": "cpu"}
@@ -291,3 +291,17 @@ def test_without_the_hub_one_line_says_what_to_do(dataset, monkeypatch):
     monkeypatch.setattr(timm, "create_model", offline)
     with pytest.raises(InputError, match=f"{FROZEN_BACKBONE}.*--freeze --backbone-weights.*--backbone small"):
         plan.frozen_backbone(dataset).identify("")
+
+
+@pytest.mark.parametrize("shape", [(9, 5), (9, 2, 5)])
+def test_blended_outputs_are_those_of_blended_features(shape):
+    torch.manual_seed(0)
+    linear, features = nn.Linear(5, 3), torch.randn(shape)
+    torch.manual_seed(1)
+    blended = _blended(linear(features), linear.bias)
+
+    torch.manual_seed(1)
+    others, amounts = torch.randperm(9), torch.randn(9)
+    for own, other, amount, found in zip(features, features[others], amounts, blended, strict=True):
+        mixed = BLEND * (own + amount * other.reshape(-1, 5)[0])
+        torch.testing.assert_close(found, linear(mixed))

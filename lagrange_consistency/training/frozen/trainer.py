@@ -97,8 +97,8 @@ class FrozenTrainer:
         def descend(learning_rate: float) -> None:
             own = self.step % plan.steps
             known = Facts(*map(torch.from_numpy, facts[rows[own]]))
-            batch = inputs[index[own]]
-            logits = own_view(heads(batch))[0]
+            outputs = heads.linear(inputs.index_select(0, torch.from_numpy(index[own])))
+            logits = own_view(heads.after_linear(outputs))[0]
             fit = loss.parts(
                 logits, known.labels, torch.from_numpy(weights[own]), chosen.findings_share
             ).sum()
@@ -106,7 +106,8 @@ class FrozenTrainer:
             optimizer.zero_grad()
             total = fit + loss.l2(heads, chosen)
             if self.objective.term:
-                total = self.objective.with_term(total, *own_view(heads(_blended(batch))), known)
+                blends = heads.after_linear(_blended(outputs, heads.linear.bias))
+                total = self.objective.with_term(total, *own_view(blends), known)
             total.backward()
             optimizer.step()
             self.loss.lerp_(fit.detach(), max(0.05, 1 / (self.step + 1)))
@@ -169,14 +170,15 @@ class FrozenTrainer:
         )
 
 
-def _blended(inputs: Tensor) -> Tensor:
-    """Mix each image's projected features with a random amount of another image's, for the loss term.
+def _blended(outputs: Tensor, bias: Tensor) -> Tensor:
+    """Return a linear layer's outputs as if each image's features were mixed with some of another's.
 
     Wide heads can keep the rules on every training image and still break them on new ones. These blends
     never repeat, and like new images they lie nearer to the decision boundaries.
     """
-    others = (inputs if inputs.ndim == 2 else inputs[:, :1])[torch.randperm(len(inputs))]
-    return BLEND * (inputs + torch.randn(len(others), *[1] * (others.ndim - 1)) * others)
+    own = outputs - bias
+    others = (own if own.ndim == 2 else own[:, :1]).index_select(0, torch.randperm(len(own)))
+    return bias + BLEND * (own + torch.randn(len(others), *[1] * (others.ndim - 1)) * others)
 
 
 def _views_of(
