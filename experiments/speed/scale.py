@@ -27,14 +27,14 @@ STEPS, BATCH = 40, 32
 # The command, which prints the time of each step and leaves after so many.
 CUT_SHORT = f"""
 import os, time
-from lagrange_consistency.studies.display import Display
+from lagrange_consistency.studies.jobs.calls import _Saver
 
-def on_step(display, description, step, steps):
+def on_step(saver, trainer):
     print("step at", time.time(), flush=True)
-    if step == {STEPS}:
+    if trainer.step == {STEPS}:
         os._exit(0)
 
-Display.on_step = on_step
+_Saver.on_step = on_step
 {COMMAND}
 """
 
@@ -56,17 +56,8 @@ def measure(bench: Bench) -> Table:
 
 def _at_size(bench: Bench, count: int) -> dict[str, float]:
     task, home = synthetic.mimic_like(bench.scratch / str(count), count), bench.scratch / "scale"
-    common = (
-        "budget",
-        "--data",
-        task,
-        "--device",
-        bench.device,
-        "--image-size",
-        SIDE,
-        "--methods",
-        "lagrangian",
-    )
+    study = "budget", "--data", task, "--methods", "lagrangian", "--jobs", 1
+    common = *study, "--device", bench.device, "--image-size", SIDE
     home.mkdir()
     found = {}
     for name in ("First run, which fills the cache", "Second run", "Third run"):
