@@ -76,10 +76,10 @@ def teacher_probabilities(
     """
     network.eval()
     try:
-        logits = network.heads(network.features(pixels))
+        classes, findings = network.heads(network.features(pixels))
     finally:
         network.train()
-    return marginals(*logits, rules, RULE_STRENGTH if knows_rules else 0.0)
+    return marginals(classes, findings, rules, RULE_STRENGTH if knows_rules else 0.0)
 
 
 def pseudo_label_loss(

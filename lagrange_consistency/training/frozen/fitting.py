@@ -115,10 +115,10 @@ def fit_heads(
         log_posteriors += path
     for_class, for_findings = torch.stack(log_posteriors).softmax(dim=0).T
     strengths, _, shares = torch.tensor(candidates, dtype=torch.float64).T
-    chosen = Regularisation(
-        *(strength or math.exp(weights @ strengths.log()) for weights in (for_class, for_findings)),
-        float(for_class @ shares),
+    of_class, of_findings = (
+        strength or math.exp(weights @ strengths.log()) for weights in (for_class, for_findings)
     )
+    chosen = Regularisation(of_class, of_findings, float(for_class @ shares))
     fit(heads, chosen)
     return chosen
 
